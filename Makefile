@@ -1,0 +1,29 @@
+BIN := .venv/bin
+
+.PHONY: demo test quick lint benchmark setup pins
+
+demo:
+	@scripts/setup.sh demo
+	$(BIN)/carbon demo
+
+test: lint
+	$(BIN)/pytest -n 2 --dist worksteal
+
+quick: setup
+	$(BIN)/pytest -n 2 --dist worksteal -m "not slow"
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+benchmark: setup
+	@scripts/setup.sh peers
+	$(BIN)/python -m carbon_ingest_tests.benchmarks $(ONLY)
+
+setup:
+	@scripts/setup.sh test
+
+pins:
+	@scripts/setup.sh pins

@@ -1,0 +1,1 @@
+"""Copies: the plan, the five steps, catch-up and verification."""

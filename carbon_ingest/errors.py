@@ -1,0 +1,101 @@
+"""Every failure that a user can meet. Foreign errors become one of these at the edge that sees them."""
+
+from typing import Any, ClassVar
+
+
+class CarbonError(Exception):
+    """`message` names the cause and `hint` the fix.
+
+    `detail` may hold row values. The caller sees it; Dagster's logs, alerts and the control plane get `public`.
+    """
+
+    code: ClassVar[str] = "failed"
+    exit_status: ClassVar[int] = 1
+    http_status: ClassVar[int] = 422
+
+    def __init__(self, message: str, hint: str = "", detail: str = "") -> None:
+        super().__init__(message, hint, detail)
+        self.message, self.hint, self.detail = message, hint, detail
+        self.result: Any = None
+        """The rows of a statement that ran to its end and then failed, as VERIFY does."""
+
+    @property
+    def public(self) -> str:
+        return " ".join(filter(None, (self.message, self.hint)))
+
+    def __str__(self) -> str:
+        return " ".join(filter(None, (self.message, self.detail, self.hint)))
+
+    def as_dict(self) -> dict[str, str]:
+        return {"code": self.code, "message": self.message, "hint": self.hint, "detail": self.detail}
+
+    @staticmethod
+    def from_dict(fields: dict[str, str]) -> "CarbonError":
+        kinds = {kind.code: kind for kind in CarbonError.__subclasses__()}
+        return kinds.get(fields["code"], CarbonError)(fields["message"], fields["hint"], fields["detail"])
+
+
+class UsageError(CarbonError):
+    """The statement, argument or setting is malformed. Nothing ran."""
+
+    code, exit_status, http_status = "usage", 2, 400
+
+
+class DeniedError(CarbonError):
+    """The permission plane said no."""
+
+    code, exit_status, http_status = "denied", 3, 403
+
+
+class NotFoundError(CarbonError):
+    code, http_status = "not_found", 404
+
+
+class AlreadyExistsError(CarbonError):
+    code, http_status = "already_exists", 409
+
+
+class RefusedError(CarbonError):
+    """Understood, and not done, because it would be wrong or unsafe. Nothing changed."""
+
+    code = "refused"
+
+
+class OriginError(CarbonError):
+    """The origin could not be reached, or rejected the work."""
+
+    code, http_status = "origin", 502
+
+
+class PassingError(CarbonError):
+    """A fault that another attempt may not meet."""
+
+    code, http_status = "passing", 503
+
+
+class UnrepresentableError(CarbonError):
+    """A value has no exact equal in its column's Iceberg type."""
+
+    code = "unrepresentable"
+
+
+class ConflictError(CarbonError):
+    """Another run or writer got there first. Nothing of ours was published."""
+
+    code, http_status = "conflict", 409
+
+
+class StorageError(CarbonError):
+    """The catalog, the warehouse or the control plane failed."""
+
+    code, http_status = "storage", 502
+
+
+class OutcomeUnknownError(CarbonError):
+    """A commit may or may not have been applied. Nothing is deleted until the catalog says which."""
+
+    code, http_status = "outcome_unknown", 502
+
+
+class CancelledError(CarbonError):
+    code, exit_status = "cancelled", 130

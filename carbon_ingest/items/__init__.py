@@ -1,0 +1,1 @@
+"""Items as their consumers see them, and governed access to origins."""

@@ -1,0 +1,128 @@
+"""What a user asked to have copied, and how."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from carbon_ingest.model.names import TableName, dotted, literal
+from carbon_ingest.model.value import Value
+
+Policy = Literal["fail", "null", "clamp", "text"]
+Strategy = Literal["auto", "sequence", "timestamp", "full"]
+
+
+class ColumnOptions(Value):
+    type: str | None = Field(None, description="an Iceberg type such as 'string' or 'decimal(20,4)'")
+    on_unrepresentable: Policy | None = None
+
+
+class CopyOptions(Value):
+    readers: int | None = Field(None, ge=1, le=256, description="a number from 1 to 256")
+    strategy: Strategy = "auto"
+    cursor: str | None = Field(None, description="a column")
+    key: tuple[str, ...] = Field((), description="columns")
+    lookback: int | None = Field(None, ge=0, description="an interval such as '10 minutes'")
+    deletes: Literal["apply", "keep"] | None = None
+    on_unrepresentable: Policy = "fail"
+    row_security: Literal["refuse", "accept"] = "refuse"
+    new_columns: Literal["add", "ignore"] = "add"
+    position_deletes: bool = Field(True, description="true or false")
+    keep_snapshots: int = Field(30, ge=1, description="a number from 1 up")
+    columns: dict[str, ColumnOptions] = Field(default_factory=dict)
+
+    @property
+    def by_cursor(self) -> bool:
+        return self.strategy in ("sequence", "timestamp")
+
+    @property
+    def keeps_deleted(self) -> bool:
+        return self.deletes == "keep" or (self.deletes is None and self.by_cursor)
+
+
+class Partitioning(Value):
+    transform: Literal["identity", "year", "month", "day", "hour", "bucket", "truncate"]
+    column: str
+    width: int | None = None
+
+
+class Schedule(Value):
+    cron: str | None = None
+    time_zone: str = "UTC"
+    every_minutes: int | None = None
+
+    def __str__(self) -> str:
+        if self.every_minutes is None:
+            return f"CRON {literal(self.cron)} AT TIME ZONE {literal(self.time_zone)}"
+        units = ((1440, "DAYS"), (60, "HOURS"), (1, "MINUTES"))
+        size, unit = next(each for each in units if self.every_minutes % each[0] == 0)
+        return f"EVERY {self.every_minutes // size} {unit}"
+
+
+class Predicate(Value):
+    sql: str
+    columns: tuple[str, ...] = ()
+    steady: bool = False
+    """Its answer for a row cannot change unless the row does."""
+    reads_clock: bool = False
+
+
+class Selection(Value):
+    """Which columns and rows of one relation. No `columns` means all of them but `excepted`."""
+
+    columns: tuple[str, ...] = ()
+    excepted: tuple[str, ...] = ()
+    predicate: Predicate | None = None
+
+
+class Source(Value):
+    """A relation at an origin. The id binds; the name is what the connection was called, for people."""
+
+    connection_id: str
+    connection: str
+    schema_name: str
+    table: str
+
+    def __str__(self) -> str:
+        return dotted(self.connection, self.schema_name, self.table)
+
+
+class CopyDefinition(Value):
+    source: Source
+    selection: Selection = Selection()
+    options: CopyOptions = CopyOptions()
+    partitioning: tuple[Partitioning, ...] = ()
+    withheld: tuple[str, ...] = ()
+    """Patterns of column names that a schema copy's EXCLUDE keeps at the origin."""
+    shape_only: bool = False
+    """CREATE TABLE ... LIKE."""
+
+
+class SchemaCopy(Value):
+    connection_id: str
+    connection: str
+    schema_name: str
+    include: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+    options: CopyOptions = CopyOptions()
+    schedule: Schedule | None = None
+
+
+class Order(Value):
+    """The work of one run: a table, or with no `table` a schema. With a definition it creates; without, refreshes."""
+
+    workspace: str
+    principal: str
+    via: str | None = None
+    schema_name: str
+    table: str | None = None
+    definition: CopyDefinition | None = None
+    schema_copy: SchemaCopy | None = None
+    schedule: Schedule | None = None
+    if_not_exists: bool = False
+    full: bool = False
+    readers: int | None = None
+
+    @property
+    def target(self) -> TableName:
+        assert self.table is not None
+        return TableName(schema_name=self.schema_name, name=self.table)

@@ -1,0 +1,63 @@
+"""A table of the warehouse, as the control plane records it."""
+
+from datetime import datetime
+from enum import StrEnum
+from typing import Literal
+
+from carbon_ingest.model.checkpoint import Checkpoint, Shape
+from carbon_ingest.model.copy import CopyDefinition, Schedule
+from carbon_ingest.model.names import TableName, namespace
+from carbon_ingest.model.value import Value
+
+
+class State(StrEnum):
+    PENDING = "pending"
+    IN_DOUBT = "in doubt"
+    LIVE = "live"
+
+
+class Published(Value):
+    """Mirrors the table's current snapshot."""
+
+    snapshot_id: int
+    metadata_location: str
+    rows: int
+    bytes: int
+    shape: Shape
+    checkpoint: Checkpoint | None
+    """May be ahead of the snapshot's own: a refresh that finds no change makes no snapshot."""
+    as_of: datetime
+
+
+class LastRun(Value):
+    run_id: str
+    at: datetime
+    status: str
+    error: str | None = None
+
+
+class Item(Value):
+    version: Literal[1] = 1
+    id: str
+    workspace: str
+    table: TableName
+    state: State = State.PENDING
+    catalog: str | None
+    """The name in PyIceberg's configuration; None for the embedded one."""
+    catalog_stamp: str
+    """Tells that catalog from an empty or different one at the same address."""
+    location: str | None = None
+    definition: CopyDefinition | None
+    schedule: Schedule | None = None
+    resume_key: str
+    created_at: datetime
+    published: Published | None = None
+    last_run: LastRun | None = None
+
+    @property
+    def pointer(self) -> tuple[str, str]:
+        return namespace(self.workspace, self.table.schema_name), self.table.name
+
+    @property
+    def is_copy(self) -> bool:
+        return self.definition is not None and not self.definition.shape_only

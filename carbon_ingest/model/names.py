@@ -1,0 +1,73 @@
+"""Names of workspaces, schemas and tables, and how they are written."""
+
+import re
+
+from carbon_ingest.errors import UsageError
+from carbon_ingest.model.value import Value
+
+WAREHOUSE = "main"
+DEFAULT = "default"
+ADMIN = "admin"
+ADMINS = "admins"
+SERVICE = "dagster"
+
+_RESERVED_WORDS = """all and any array as asc both case cast check collate column constraint create cross current_date
+current_time current_timestamp current_user desc distinct do else end except false fetch for foreign from full grant
+group having if in inner intersect into is join lateral leading left like limit natural not null offset on only or order
+outer primary references returning right select some table then to trailing true union unique user using values when
+where window with"""
+_RESERVED = frozenset(_RESERVED_WORDS.split())
+
+
+def quote(name: str) -> str:
+    """The name as one would type it in a statement."""
+    if re.fullmatch(r"[a-z_][a-z0-9_]*", name) and name not in _RESERVED:
+        return name
+    return '"' + name.replace('"', '""') + '"'
+
+
+def dotted(*parts: str) -> str:
+    return ".".join(map(quote, parts))
+
+
+def literal(text: object) -> str:
+    return "'" + str(text).replace("'", "''") + "'"
+
+
+class TableName(Value):
+    schema_name: str
+    name: str
+
+    def __str__(self) -> str:
+        return dotted(WAREHOUSE, self.schema_name, self.name)
+
+
+def table_name(parts: tuple[str, ...]) -> TableName:
+    """Reads `[[main.]schema.]table`."""
+    if len(parts) > 3 or (len(parts) == 3 and parts[0] != WAREHOUSE):
+        raise UsageError(f"{dotted(*parts)} is not a warehouse name.", "Write [[main.]schema.]table.")
+    return TableName(schema_name=parts[-2] if len(parts) > 1 else DEFAULT, name=parts[-1])
+
+
+def schema_name(parts: tuple[str, ...]) -> str:
+    """Reads `[main.]schema`."""
+    if len(parts) > 2 or (len(parts) == 2 and parts[0] != WAREHOUSE):
+        raise UsageError(f"{dotted(*parts)} is not a warehouse schema.", "Write [main.]schema.")
+    return parts[-1]
+
+
+def namespace(workspace: str, schema: str) -> str:
+    return f"{workspace}__{schema}"
+
+
+def check_workspace_name(name: str) -> None:
+    # A double or trailing underscore would let two workspaces spell the same Iceberg namespace.
+    if not re.fullmatch(r"[a-z][a-z0-9]*(_[a-z0-9]+)*", name):
+        raise UsageError(
+            f"{quote(name)} cannot name a workspace.", "Use lower-case letters and digits, with single _ between them."
+        )
+
+
+def check_schema_name(name: str) -> None:
+    if re.search(r"[./\x00-\x1f]", name):
+        raise UsageError(f"{quote(name)} cannot name a schema.", "Iceberg catalogs take . and / as separators.")

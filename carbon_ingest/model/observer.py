@@ -1,0 +1,27 @@
+"""How long work reports to whoever is waiting for it, and how they stop it."""
+
+import logging
+import threading
+
+from carbon_ingest.errors import CancelledError
+
+
+class Observer:
+    """Logs notices and ignores progress. Its methods are called from any thread."""
+
+    def __init__(self) -> None:
+        self.cancelled = threading.Event()
+
+    def notice(self, text: str) -> None:
+        logging.getLogger("carbon_ingest").warning(text)
+
+    def progress(self, table: str, rows: int, expected: int | None) -> None:
+        """`rows` have been read so far, of about `expected`."""
+
+    def finished(self, table: str, status: str) -> None:
+        """The work on one table has ended."""
+
+    def pause(self, seconds: float = 0) -> None:
+        """Waits, and raises if the work is cancelled."""
+        if self.cancelled.wait(seconds):
+            raise CancelledError("Interrupted.", "Run the statement again to continue from what was finished.")

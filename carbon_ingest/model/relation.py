@@ -1,0 +1,121 @@
+"""What an origin's catalog says about a relation, and what each of its columns becomes."""
+
+import re
+from typing import Literal
+
+from carbon_ingest.model.copy import Policy
+from carbon_ingest.model.value import Value
+
+RelationKind = Literal["table", "partitioned table", "view", "materialized view", "foreign table"]
+
+
+class OriginColumn(Value):
+    name: str
+    number: int
+    declared: str
+    """The type as PostgreSQL prints it."""
+    base: str
+    """The built-in type under any domains and one array; empty for all other types."""
+    modifier: int = -1
+    is_array: bool = False
+    fixed_size: bool = False
+    casts_to_text: bool = False
+    """It has a cast of its own to text, which may differ from what it prints."""
+    signature: str = ""
+    """Changes whenever stored values could read differently although no row was written."""
+    prints_names: bool = False
+    """Its text holds names of other objects, as `regclass` does."""
+    not_null: bool = False
+    comment: str | None = None
+    stamped_by: Literal["sequence", "clock"] | None = None
+    """Its default draws ever larger values inside the writing transaction."""
+    few_values: bool | None = None
+
+
+class ForeignKey(Value):
+    columns: tuple[str, ...]
+    references: str
+    referenced_columns: tuple[str, ...]
+
+
+class Leaf(Value):
+    """One heap that stores rows of the relation: itself, a partition or an heir."""
+
+    oid: int
+    file_node: int
+    schema_name: str
+    name: str
+    pages: int
+    bytes: int
+    rows: int
+    direct: bool = True
+    """The login may read it by its own name, and sees the same rows as through the parent."""
+    constraint: str | None = None
+
+    @property
+    def identity(self) -> str:
+        return f"{self.oid}/{self.file_node}"
+
+
+class Relation(Value):
+    oid: int
+    schema_name: str
+    name: str
+    kind: RelationKind
+    columns: tuple[OriginColumn, ...]
+    comment: str | None = None
+    primary_key: tuple[str, ...] = ()
+    foreign_keys: tuple[ForeignKey, ...] = ()
+    unreadable: tuple[str, ...] = ()
+    leaves: tuple[Leaf, ...] = ()
+    no_positions: str | None = None
+    """Why its rows have no readable place and age; None when they have."""
+    has_heirs: bool = False
+    row_security: bool = False
+    populated: bool = True
+    epoch: str = ""
+    """Changes whenever the server's transaction ids may have been reused."""
+    is_standby: bool = False
+    range_scans: bool = True
+    encoding: str = "UTF8"
+    money_scale: int = 2
+
+    @property
+    def estimated_rows(self) -> int:
+        return sum(leaf.rows for leaf in self.leaves)
+
+
+class Column(Value):
+    """A column of a copy. `type` is the Iceberg type of its values, or of its elements when `is_list`."""
+
+    origin: OriginColumn
+    rule: str
+    type: str
+    is_list: bool = False
+    policy: Policy = "fail"
+    required: bool = False
+    provisional: bool = False
+    """The type gives way to a wider one, and the read starts again, if a value does not fit."""
+    note: str = ""
+
+    @property
+    def name(self) -> str:
+        return self.origin.name
+
+    @property
+    def full_type(self) -> str:
+        return f"list<{self.type}>" if self.is_list else self.type
+
+
+def decimal_digits(type_name: str) -> tuple[int, int] | None:
+    """Precision and scale, if it is an Iceberg decimal."""
+    match = re.fullmatch(r"decimal\((\d+), ?(\d+)\)", type_name)
+    return (int(match[1]), int(match[2])) if match else None
+
+
+def widens(old: str, new: str) -> bool:
+    """Whether Iceberg can read files written as `old` under `new`."""
+    before, after = decimal_digits(old), decimal_digits(new)
+    if before and after:
+        return before[1] == after[1] and before[0] <= after[0]
+    return old == new or (old, new) in (("int", "long"), ("float", "double"))

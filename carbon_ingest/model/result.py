@@ -1,0 +1,54 @@
+"""What a statement returns."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+
+class Result:
+    """Rows, as dictionaries or as Arrow. A streamed result can be read once; `to_arrow` keeps it.
+
+    Small results are plain rows, so that a listing does not pay for importing Arrow.
+    """
+
+    def __init__(self, columns: Sequence[str] = (), rows: Iterable[Sequence[Any]] = ()) -> None:
+        self.columns = tuple(columns)
+        self.rows = [tuple(row) for row in rows]
+        self.arrow: pa.RecordBatchReader | pa.Table | None = None
+
+    @classmethod
+    def of(cls, **row: Any) -> "Result":
+        return cls(list(row), [list(row.values())])
+
+    @classmethod
+    def streaming(cls, batches: "pa.RecordBatchReader") -> "Result":
+        result = cls(batches.schema.names)
+        result.arrow = batches
+        return result
+
+    def to_reader(self) -> "pa.RecordBatchReader":
+        import pyarrow as pa
+
+        if self.arrow is not None:
+            return self.arrow.to_reader() if isinstance(self.arrow, pa.Table) else self.arrow
+        arrays = [pa.array([row[index] for row in self.rows]) for index in range(len(self.columns))]
+        return pa.Table.from_arrays(arrays, names=list(self.columns)).to_reader()
+
+    def to_arrow(self) -> "pa.Table":
+        table = self.to_reader().read_all()
+        if self.arrow is not None:
+            self.arrow = table
+        return table
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return self.to_reader().__arrow_c_stream__(requested_schema)
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        if self.arrow is None:
+            return (dict(zip(self.columns, row, strict=True)) for row in self.rows)
+        return (row for batch in self.to_reader() for row in batch.to_pylist())
+
+    def __repr__(self) -> str:
+        return f"<Result {', '.join(self.columns)}>"

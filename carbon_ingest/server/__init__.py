@@ -1,0 +1,1 @@
+"""The door and credential vending over HTTP."""

@@ -1,0 +1,56 @@
+"""The `CARBON_*` environment variables."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+from platformdirs import user_data_path
+from pydantic import ByteSize, Field, SecretStr, ValidationError, field_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from carbon_ingest.errors import UsageError
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="CARBON_", env_ignore_empty=True, frozen=True)
+
+    home: Path = Field(default_factory=lambda: user_data_path("carbon-ingest"))
+    database_url: SecretStr | None = None
+    catalog: str | None = None
+    master_key_file: Path | None = None
+    url: str | None = None
+    token: SecretStr | None = None
+    credential_ttl: float = Field(60, gt=0)
+    memory_limit: ByteSize = Field(ByteSize(512_000_000), ge=16_000_000)
+    executor: Literal["in_process", "celery", "k8s"] = "in_process"
+    alert_url: SecretStr | None = None
+    fanout_min_rows: int = Field(100_000, ge=1)
+    lease_seconds: float = Field(5, gt=0)
+    rate_limit: int = Field(200, ge=1)
+
+    @field_validator("home", "master_key_file")
+    @classmethod
+    def _absolute(cls, path: Path | None) -> Path | None:
+        return path and path.expanduser().absolute()
+
+    @property
+    def key_file(self) -> Path:
+        return self.master_key_file or self.home / "master.key"
+
+    def folder(self, name: str = "") -> Path:
+        """A folder of the home, made if need be. Whoever can read the home is the administrator, hence its mode."""
+        try:
+            self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+            (self.home / name).mkdir(exist_ok=True)
+        except OSError as error:
+            raise UsageError(
+                f"Cannot use {self.home} as the home: {error.strerror}.", "Set CARBON_HOME to a folder you can write."
+            ) from None
+        return self.home / name
+
+
+def load_settings(**overrides: Any) -> Settings:
+    try:
+        return Settings(**{name: value for name, value in overrides.items() if value is not None})
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise UsageError(f"CARBON_{str(first['loc'][0]).upper()} is not valid: {first['msg']}.") from None
