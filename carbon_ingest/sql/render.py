@@ -1,0 +1,48 @@
+"""Writes a copy's definition as the statement that would create it."""
+
+from collections.abc import Iterator
+
+from carbon_ingest.model.copy import CopyDefinition, CopyOptions, Partitioning, Schedule
+from carbon_ingest.model.names import TableName, dotted, literal, quote
+
+
+def create_table(name: TableName, definition: CopyDefinition, schedule: Schedule | None) -> str:
+    lines = [f"CREATE TABLE {name}"]
+    if definition.partitioning:
+        lines.append(f"PARTITIONED BY ({', '.join(map(partition_field, definition.partitioning))})")
+    if options := list(_options(definition.options)):
+        lines.append(f"WITH ({', '.join(options)})")
+    if schedule:
+        lines.append(f"SCHEDULE {schedule}")
+    lines.append(f"LIKE {definition.source}" if definition.shape_only else f"AS {select(definition)}")
+    return "\n  ".join(lines)
+
+
+def select(definition: CopyDefinition) -> str:
+    selection = definition.selection
+    columns = ", ".join(map(quote, selection.columns)) or "*"
+    if selection.excepted:
+        columns += f" EXCEPT ({', '.join(map(quote, selection.excepted))})"
+    where = f" WHERE {selection.predicate.sql}" if selection.predicate else ""
+    return f"SELECT {columns} FROM {definition.source}{where}"
+
+
+def partition_field(field: Partitioning) -> str:
+    if field.transform == "identity":
+        return quote(field.column)
+    return f"{field.transform}({f'{field.width}, ' if field.width else ''}{quote(field.column)})"
+
+
+def _options(options: CopyOptions) -> Iterator[str]:
+    for name, value in options.model_dump(exclude_defaults=True).items():
+        if name == "columns":
+            for column, settings in value.items():
+                yield from (f"{dotted(column, option)} = {literal(each)}" for option, each in settings.items())
+        elif name == "key":
+            yield f"key = ({', '.join(map(quote, value))})"
+        elif name == "cursor":
+            yield f"cursor = {quote(value)}"
+        elif name == "lookback":
+            yield f"lookback = '{value} seconds'"
+        else:
+            yield f"{name} = {literal(value) if isinstance(value, str) else str(value).lower()}"

@@ -1,0 +1,126 @@
+"""The pieces of a statement that are not keywords. Each reads one value at the cursor."""
+
+import re
+from collections.abc import Callable
+from typing import Any, get_args
+from zoneinfo import available_timezones
+
+from carbon_ingest.errors import UsageError
+from carbon_ingest.model.access import GRANTABLE, SECURABLE_KINDS, Kind, Privilege
+from carbon_ingest.model.copy import Partitioning, Schedule
+from carbon_ingest.sql.cursor import Cursor, NoMatch, suggestion
+from carbon_ingest.sql.options import connection_options, copy_options
+from carbon_ingest.sql.statements import Name, SecurableName
+
+MAX_NAME_LENGTH = 128
+TRANSFORMS = tuple(each.upper() for each in get_args(Partitioning.model_fields["transform"].annotation))
+
+
+def identifier(cursor: Cursor) -> str:
+    token = cursor.take("a name", "word", "name")
+    if not 0 < len(token.text) <= MAX_NAME_LENGTH:
+        raise UsageError(f"The name at {cursor.place(token)} must have 1 to {MAX_NAME_LENGTH} characters.")
+    return token.text
+
+
+def name(cursor: Cursor) -> Name:
+    return cursor.separated(identifier, by=".")
+
+
+def string(cursor: Cursor) -> str:
+    return cursor.take("a quoted string", "string").text
+
+
+def number(cursor: Cursor) -> int:
+    token = cursor.peek()
+    if not token or not re.fullmatch(r"[0-9]{1,9}", token.text):
+        cursor.fail("a whole number of up to nine digits")
+    return int(cursor.take("a number", "number").text)
+
+
+def _phrase(cursor: Cursor, phrases: tuple[str, ...]) -> str:
+    start = cursor.index
+    for phrase in phrases:
+        if all(cursor.accept(word) for word in phrase.split()):
+            return phrase
+        cursor.index = start
+    raise NoMatch
+
+
+def privilege(cursor: Cursor) -> Privilege:
+    return Privilege(_phrase(cursor, GRANTABLE))
+
+
+def securable(cursor: Cursor) -> SecurableName:
+    kind = Kind(_phrase(cursor, SECURABLE_KINDS))
+    return SecurableName(kind, () if kind is Kind.WORKSPACE else name(cursor))
+
+
+def _partition_field(cursor: Cursor) -> Partitioning:
+    following = cursor.peek(1)
+    if not following or following.text != "(":
+        return Partitioning(transform="identity", column=identifier(cursor))
+    transform = _phrase(cursor, TRANSFORMS).lower()
+    cursor.expect("(")
+    width = None
+    if transform in ("bucket", "truncate"):
+        if (width := number(cursor)) == 0:
+            raise UsageError(f"{transform} needs a number above 0, before {cursor.place(cursor.peek())}.")
+        cursor.expect(",")
+    column = identifier(cursor)
+    cursor.expect(")")
+    return Partitioning.model_validate({"transform": transform, "column": column, "width": width})
+
+
+def schedule(cursor: Cursor) -> Schedule:
+    where = cursor.place(cursor.peek())
+    if cursor.accept("EVERY"):
+        count = number(cursor)
+        unit = _phrase(cursor, ("MINUTES", "HOURS", "DAYS", "MINUTE", "HOUR", "DAY"))
+        if count == 0:
+            raise UsageError(f"EVERY needs a number above 0, at {where}.")
+        return Schedule(every_minutes=count * {"M": 1, "H": 60, "D": 1440}[unit[0]])
+    cursor.expect("CRON")
+    fields, zone = string(cursor).split(), "UTC"
+    if len(fields) != 5:
+        raise UsageError(
+            f"The cron expression at {where} has {len(fields)} fields, and needs five.",
+            "They are minute, hour, day of month, month and day of week; there is no field for seconds.",
+        )
+    if cursor.accept("AT"):
+        _phrase(cursor, ("TIME ZONE",))
+        zones = {each.lower(): each for each in available_timezones()}
+        asked = string(cursor)
+        if asked.lower() not in zones:
+            raise UsageError(f"The schedule at {where} has an unknown time zone.", suggestion(asked, zones.values()))
+        zone = zones[asked.lower()]
+    return Schedule(cron=" ".join(fields), time_zone=zone)
+
+
+def query(cursor: Cursor) -> str:
+    """The rest of the statement, which must be a query."""
+    from carbon_ingest.sql.trees import check_query
+
+    first = cursor.peek()
+    if not first or first.text not in ("select", "with", "values", "("):
+        cursor.fail("SELECT")
+    cursor.index = len(cursor.tokens)
+    check_query(cursor.text, first.start, cursor.tokens[-1].end)
+    return cursor.text[first.start : cursor.tokens[-1].end]
+
+
+SLOTS: dict[str, Callable[[Cursor], Any]] = {
+    "identifier": identifier,
+    "identifiers": lambda cursor: cursor.separated(identifier),
+    "name": name,
+    "string": string,
+    "strings": lambda cursor: cursor.bracketed(string),
+    "number": number,
+    "privileges": lambda cursor: cursor.separated(privilege),
+    "securable": securable,
+    "partitioning": lambda cursor: cursor.bracketed(_partition_field),
+    "schedule": schedule,
+    "connection_options": connection_options,
+    "copy_options": copy_options,
+    "query": query,
+}

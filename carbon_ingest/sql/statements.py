@@ -1,0 +1,321 @@
+"""Every statement as a value, with the pattern that produces it. This is the one registry of grammars.
+
+In a pattern, `<field:slot>` reads a slot (see `slots.py`) into a field, `[ ]` is optional, `{ | }` is a choice, and
+`@field` or `@field=value` sets a field when reached.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar, dataclass_transform
+
+from carbon_ingest.model.access import Kind, Privilege
+from carbon_ingest.model.copy import Partitioning, Schedule
+
+Name = tuple[str, ...]
+Options = dict[str, Any]
+
+
+class Statement:
+    pass
+
+
+S = TypeVar("S", bound=Statement)
+
+PATTERNS: list[tuple[str, type[Statement]]] = []
+
+_IF_NOT_EXISTS = "[ IF NOT EXISTS @if_not_exists ]"
+_IF_EXISTS = "[ IF EXISTS @if_exists ]"
+_SCHEDULE = "[ SCHEDULE <schedule:schedule> ]"
+_WITH = "[ WITH <options:copy_options> ]"
+_PARTITIONED = "[ PARTITIONED BY <partitioning:partitioning> ]"
+_TABLE_OR_SCHEMA = "{ TABLE <name:name> | SCHEMA <name:name> @whole_schema }"
+_PRINCIPAL = "{ USER @kind=user | GROUP @kind=group }"
+
+
+@dataclass_transform(frozen_default=True, kw_only_default=True)
+def grammar(*patterns: str) -> Callable[[type[S]], type[S]]:
+    def register(cls: type[S]) -> type[S]:
+        PATTERNS.extend((pattern, cls) for pattern in patterns)
+        return dataclass(frozen=True, kw_only=True)(cls)
+
+    return register
+
+
+@dataclass(frozen=True)
+class SecurableName:
+    kind: Kind
+    name: Name = ()
+
+
+@grammar(
+    f"CREATE CONNECTION {_IF_NOT_EXISTS} <name:identifier> TYPE {{ POSTGRESQL | POSTGRES }} "
+    "OPTIONS <options:connection_options>"
+)
+class CreateConnection(Statement):
+    name: str
+    options: Options
+    if_not_exists: bool = False
+
+
+@grammar("ALTER CONNECTION <name:identifier> [ SET ] OPTIONS <options:connection_options>")
+class AlterConnection(Statement):
+    name: str
+    options: Options
+
+
+@grammar("ALTER CONNECTION <name:identifier> RENAME TO <new_name:identifier>")
+class RenameConnection(Statement):
+    name: str
+    new_name: str
+
+
+@grammar(f"DROP CONNECTION {_IF_EXISTS} <name:identifier>")
+class DropConnection(Statement):
+    name: str
+    if_exists: bool = False
+
+
+@grammar("SHOW CONNECTIONS")
+class ShowConnections(Statement):
+    pass
+
+
+@grammar("{ DESCRIBE | DESC } CONNECTION <name:identifier>")
+class DescribeConnection(Statement):
+    name: str
+
+
+@grammar("TEST CONNECTION <name:identifier>")
+class CheckConnection(Statement):
+    name: str
+
+
+@grammar(
+    f"CREATE TABLE {_IF_NOT_EXISTS} <name:name> {_PARTITIONED} {_WITH} {_SCHEDULE} AS <query:query>",
+)
+class CreateTableAs(Statement):
+    name: Name
+    query: str
+    if_not_exists: bool = False
+    partitioning: tuple[Partitioning, ...] = ()
+    options: Options = field(default_factory=dict)
+    schedule: Schedule | None = None
+
+
+@grammar(f"CREATE TABLE {_IF_NOT_EXISTS} <name:name> {_PARTITIONED} {_WITH} LIKE <source:name>")
+class CreateTableLike(Statement):
+    name: Name
+    source: Name
+    if_not_exists: bool = False
+    partitioning: tuple[Partitioning, ...] = ()
+    options: Options = field(default_factory=dict)
+
+
+@grammar(
+    f"CREATE SCHEMA {_IF_NOT_EXISTS} <name:name> AS COPY OF <source:name> "
+    f"[ INCLUDE <include:strings> ] [ EXCLUDE <exclude:strings> ] {_WITH} {_SCHEDULE}"
+)
+class CopySchema(Statement):
+    name: Name
+    source: Name
+    if_not_exists: bool = False
+    include: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+    options: Options = field(default_factory=dict)
+    schedule: Schedule | None = None
+
+
+@grammar(f"REFRESH {_TABLE_OR_SCHEMA} [ FULL @full ]")
+class Refresh(Statement):
+    name: Name
+    whole_schema: bool = False
+    full: bool = False
+
+
+@grammar(f"VERIFY {_TABLE_OR_SCHEMA}")
+class Verify(Statement):
+    name: Name
+    whole_schema: bool = False
+
+
+@grammar(f"ALTER {_TABLE_OR_SCHEMA} {{ SCHEDULE <schedule:schedule> | DROP SCHEDULE }}")
+class SetSchedule(Statement):
+    name: Name
+    whole_schema: bool = False
+    schedule: Schedule | None = None
+
+
+@grammar("ALTER TABLE <name:name> SET <options:copy_options>")
+class SetOptions(Statement):
+    name: Name
+    options: Options
+
+
+@grammar("ALTER TABLE <name:name> SET QUERY <query:query>")
+class SetQuery(Statement):
+    name: Name
+    query: str
+
+
+@grammar("ALTER TABLE <name:name> RENAME TO <new_name:name>")
+class RenameTable(Statement):
+    name: Name
+    new_name: Name
+
+
+@grammar("SHOW COPIES")
+class ShowCopies(Statement):
+    pass
+
+
+@grammar("SHOW CREATE TABLE <name:name>")
+class ShowCreateTable(Statement):
+    name: Name
+
+
+@grammar("EXPLAIN <statement:statement>")
+class Explain(Statement):
+    statement: Statement
+
+
+@grammar("OPTIMIZE [ TABLE ] <name:name>")
+class Optimize(Statement):
+    name: Name
+
+
+@grammar("VACUUM [ RETAIN <hours:number> { HOURS | HOUR } ]")
+class VacuumAll(Statement):
+    hours: int | None = None
+
+
+@grammar("VACUUM [ TABLE ] <name:name> [ RETAIN <hours:number> { HOURS | HOUR } ]")
+class Vacuum(Statement):
+    name: Name
+    hours: int | None = None
+
+
+@grammar(f"CREATE SCHEMA {_IF_NOT_EXISTS} <name:name>")
+class CreateSchema(Statement):
+    name: Name
+    if_not_exists: bool = False
+
+
+@grammar(f"DROP SCHEMA {_IF_EXISTS} <name:name> [ CASCADE @cascade | RESTRICT ]")
+class DropSchema(Statement):
+    name: Name
+    if_exists: bool = False
+    cascade: bool = False
+
+
+@grammar(f"DROP TABLE {_IF_EXISTS} <name:name>")
+class DropTable(Statement):
+    name: Name
+    if_exists: bool = False
+
+
+@grammar("SHOW SCHEMAS [ { IN | FROM } <name:name> ]")
+class ShowSchemas(Statement):
+    name: Name = ()
+
+
+@grammar("SHOW TABLES [ { IN | FROM } <name:name> ]")
+class ShowTables(Statement):
+    name: Name = ()
+
+
+@grammar("{ DESCRIBE | DESC } [ TABLE ] <name:name>")
+class Describe(Statement):
+    name: Name
+
+
+@grammar("{ DESCRIBE | DESC } DETAIL <name:name>")
+class DescribeDetail(Statement):
+    name: Name
+
+
+@grammar("{ DESCRIBE | DESC } HISTORY <name:name>")
+class DescribeHistory(Statement):
+    name: Name
+
+
+@grammar(f"CREATE WORKSPACE {_IF_NOT_EXISTS} <name:identifier>")
+class CreateWorkspace(Statement):
+    name: str
+    if_not_exists: bool = False
+
+
+@grammar(f"DROP WORKSPACE {_IF_EXISTS} <name:identifier>")
+class DropWorkspace(Statement):
+    name: str
+    if_exists: bool = False
+
+
+@grammar("SHOW WORKSPACES")
+class ShowWorkspaces(Statement):
+    pass
+
+
+@grammar(f"CREATE {_PRINCIPAL} {_IF_NOT_EXISTS} <name:identifier>")
+class CreatePrincipal(Statement):
+    kind: str
+    name: str
+    if_not_exists: bool = False
+
+
+@grammar(f"DROP {_PRINCIPAL} {_IF_EXISTS} <name:identifier>")
+class DropPrincipal(Statement):
+    kind: str
+    name: str
+    if_exists: bool = False
+
+
+@grammar("SHOW { USERS @kind=user | GROUPS @kind=group }")
+class ShowPrincipals(Statement):
+    kind: str
+
+
+@grammar("ALTER GROUP <group:identifier> { ADD @add | DROP } USER <users:identifiers>")
+class AlterGroup(Statement):
+    group: str
+    users: tuple[str, ...]
+    add: bool = False
+
+
+@grammar(
+    "GRANT <privileges:privileges> ON <securable:securable> TO <principals:identifiers>",
+    "REVOKE @revoke <privileges:privileges> ON <securable:securable> FROM <principals:identifiers>",
+)
+class Grant(Statement):
+    privileges: tuple[Privilege, ...]
+    securable: SecurableName
+    principals: tuple[str, ...]
+    revoke: bool = False
+
+
+@grammar("SHOW GRANTS { ON | <principal:identifier> ON } <securable:securable>")
+class ShowGrants(Statement):
+    securable: SecurableName
+    principal: str | None = None
+
+
+@grammar("ALTER <securable:securable> OWNER TO <owner:identifier>")
+class SetOwner(Statement):
+    securable: SecurableName
+    owner: str
+
+
+@grammar("SHOW AUDIT [ LIMIT <limit:number> ]")
+class ShowAudit(Statement):
+    limit: int | None = None
+
+
+REFUSALS = {
+    "CREATE OR REPLACE": (
+        "OR REPLACE is refused: it would discard a table's history, grants and provenance without a DROP.",
+        "Use REFRESH TABLE t FULL to swap the contents, or DROP TABLE first.",
+    ),
+    "INSERT": (
+        "INSERT is refused: run twice, it would add its rows twice.",
+        "Use MERGE INTO ... WHEN NOT MATCHED THEN INSERT.",
+    ),
+}

@@ -1,0 +1,58 @@
+"""Parses embedded queries with sqlglot's stock parser, without letting it log or quote them."""
+
+import logging
+
+from sqlglot import exp
+from sqlglot.dialects.postgres import Postgres
+from sqlglot.errors import ErrorLevel, ParseError, SqlglotError
+
+from carbon_ingest.errors import RefusedError, UsageError
+from carbon_ingest.sql.lexicon import fold, place
+
+logging.getLogger("sqlglot").setLevel(logging.CRITICAL)
+
+_WRITES = (exp.DML, exp.DDL, exp.Into, exp.Lock, exp.Command, exp.Drop)
+
+
+def parse_tree(text: str, script: str = "", offset: int = 0) -> exp.Expr:
+    """The tree of one query, with its names folded. `script` and `offset` place an error."""
+    dialect = Postgres()
+    try:
+        (tree,) = dialect.parser().parse(dialect.tokenize(text), text)
+    except ParseError as error:
+        found = error.errors[0] if error.errors else {}
+        lines = text.split("\n")[: found.get("line", 1) - 1]
+        inside = sum(len(line) + 1 for line in lines) + found.get("col", 0) - len(found.get("highlight") or "")
+        where = place(script or text, offset + max(inside, 0))
+        raise UsageError(f"Syntax error in the query at {where}.") from None
+    except (SqlglotError, ValueError, IndexError, AttributeError, TypeError):
+        raise UsageError(f"Syntax error in the query that starts at {place(script or text, offset)}.") from None
+    except RecursionError:
+        raise UsageError("The query nests too deeply.", "Simplify it.") from None
+    assert tree is not None
+    for node in tree.walk():
+        node.comments = None
+        if isinstance(node, exp.Identifier) and not node.quoted:
+            node.set("this", fold(node.this))
+    return tree
+
+
+def check_query(script: str, start: int, end: int) -> None:
+    tree = parse_tree(script[start:end], script, start)
+    if not isinstance(tree, exp.Query | exp.Values):
+        raise UsageError(f"Syntax error at {place(script, start)}: expected a query.")
+    if tree.find(*_WRITES):
+        raise RefusedError("A query may only read.", "Remove its INTO, FOR UPDATE or data-changing WITH.")
+
+
+def to_sql(tree: exp.Expr, dialect: str = "postgres") -> str:
+    try:
+        return tree.sql(dialect, unsupported_level=ErrorLevel.RAISE)
+    except SqlglotError as error:
+        raise RefusedError(f"The query uses something that is not supported: {error}.") from None
+    except RecursionError:
+        raise UsageError("The query nests too deeply.", "Simplify it.") from None
+
+
+def parts_of(table: exp.Table) -> tuple[str, ...]:
+    return tuple(part.name for part in table.parts)
