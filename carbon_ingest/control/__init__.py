@@ -1,0 +1,1 @@
+"""The control plane: who may do what, what exists, and what happened."""

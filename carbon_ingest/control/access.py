@@ -1,0 +1,79 @@
+"""Grants, and the bridge from stored rights to `decide_privilege` and the ledger."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NoReturn
+
+import sqlalchemy as sa
+
+from carbon_ingest.control import ledger
+from carbon_ingest.control.tables import grants, memberships, principals
+from carbon_ingest.errors import RefusedError
+from carbon_ingest.model.access import Actor, Holdings, Privilege, Securable, decide_privilege
+from carbon_ingest.model.names import ADMINS
+
+_GROUPS = (
+    sa.select(principals.c.id, principals.c.name)
+    .join(memberships, memberships.c.group_id == principals.c.id)
+    .where(memberships.c.member_id == sa.bindparam("member"))
+)
+
+
+def holdings(db: sa.Connection, actor: Actor, on: Securable | None = None) -> Holdings:
+    """The actor's rights over one securable's chain, or over everything."""
+    groups = {row.id: row.name for row in db.execute(_GROUPS, {"member": actor.id})} | {actor.id: actor.name}
+    held = defaultdict(set)
+    is_admin = ADMINS in groups.values()
+    if not is_admin:
+        query = grants.select().where(grants.c.principal_id.in_(groups))
+        if on:
+            query = query.where(grants.c.securable_id.in_([link.id for link in on.chain()]))
+        for row in db.execute(query):
+            held[row.securable_id].add(Privilege(row.privilege))
+    return Holdings(actor.name, is_admin, frozenset(groups), held)
+
+
+def allows(db: sa.Connection, actor: Actor, privilege: Privilege, securable: Securable) -> bool:
+    return decide_privilege(holdings(db, actor, securable), privilege, securable).allowed
+
+
+def check(db: sa.Connection, actor: Actor, privilege: Privilege, securable: Securable, action: str) -> str:
+    """Why it is allowed. A denial is recorded and raised."""
+    decision = decide_privilege(holdings(db, actor, securable), privilege, securable)
+    if not decision.allowed:
+        deny(actor, action, str(securable), decision.reason, decision.remedy)
+    return decision.reason
+
+
+def require(db: sa.Connection, actor: Actor, privilege: Privilege, securable: Securable, action: str) -> None:
+    """Like `check`, and records the allowed action too, in the caller's transaction."""
+    record(db, actor, action, securable, check(db, actor, privilege, securable, action))
+
+
+def record(db: sa.Connection, actor: Actor, action: str, securable: Securable | str, reason: str) -> None:
+    ledger.append(db, ledger.Entry(actor, action, str(securable), True, reason))
+
+
+def deny(actor: Actor, action: str, securable: str, reason: str, remedy: str = "") -> NoReturn:
+    raise ledger.Denial(ledger.Entry(actor, action, securable, False, reason), remedy)
+
+
+def usable(db: sa.Connection, actor: Actor, candidates: Iterable[Securable], *any_of: Privilege) -> list[Securable]:
+    held = holdings(db, actor)
+    return [each for each in candidates if any(decide_privilege(held, one, each).allowed for one in any_of)]
+
+
+def set_grant(db: sa.Connection, securable: Securable, privilege: Privilege, principal_id: str, *, held: bool) -> None:
+    if privilege not in securable.privileges:
+        raise RefusedError(
+            f"{privilege} is not a privilege of {securable}.", f"It has {', '.join(securable.privileges)}."
+        )
+    row = {"principal_id": principal_id, "securable_id": securable.id, "privilege": privilege.value}
+    db.execute(grants.delete().filter_by(**row))
+    if held:
+        db.execute(grants.insert(), row)
+
+
+def granted_on(db: sa.Connection, securable: Securable) -> list[tuple[str, Privilege]]:
+    rows = db.execute(grants.select().where(grants.c.securable_id == securable.id))
+    return [(row.principal_id, Privilege(row.privilege)) for row in rows]

@@ -1,0 +1,115 @@
+"""Opens the control plane on SQLite or PostgreSQL, brings it up to date, and runs transactions on it."""
+
+import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.exc import ArgumentError, DBAPIError
+
+from carbon_ingest.control import ledger, principals
+from carbon_ingest.errors import DeniedError, StorageError, UsageError
+from carbon_ingest.model.names import DEFAULT
+from carbon_ingest.settings import Settings
+
+REVISION = "0001"
+_WRITER_LOCK = 0x6361_7262
+_BUSY_SECONDS = 30
+
+Db = sa.Connection
+
+
+class Control:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.engine = _engine(settings)
+        with self.reading() as db:
+            current = _revision(db)
+        if current != REVISION:
+            self._migrate()
+
+    @contextmanager
+    def transaction(self) -> Iterator[Db]:
+        """Writers take turns, on both databases, so a check and the change it allows cannot be separated."""
+        with self._connection() as db:
+            if db.dialect.name == "sqlite":
+                db.exec_driver_sql("BEGIN IMMEDIATE")
+            else:
+                db.execute(sa.select(sa.func.pg_advisory_xact_lock(_WRITER_LOCK)))
+            yield db
+            db.commit()
+
+    @contextmanager
+    def reading(self) -> Iterator[Db]:
+        with self._connection() as db:
+            yield db
+
+    @contextmanager
+    def _connection(self) -> Iterator[Db]:
+        try:
+            with self.engine.connect() as db:
+                yield db
+        except ledger.Denial as denial:
+            # The refused change is rolled back; the record of the refusal is not.
+            with self.transaction() as db:
+                ledger.append(db, denial.entry)
+            raise DeniedError(denial.entry.reason, denial.remedy) from None
+        except DBAPIError as error:
+            cause = str(error.orig).strip().splitlines()[0]
+            raise StorageError(
+                f"The control plane failed: {cause}.", "Check CARBON_DATABASE_URL or the home."
+            ) from None
+
+    def _migrate(self) -> None:
+        from alembic import command
+        from alembic.config import Config
+        from alembic.util import CommandError
+
+        with self.transaction() as db:
+            is_new = _revision(db) is None
+            config = Config(attributes={"connection": db})
+            config.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
+            try:
+                command.upgrade(config, "head")
+            except CommandError:
+                raise StorageError("A newer release wrote this control plane.", "Upgrade carbon-ingest.") from None
+            if is_new:
+                principals.found_workspace(db, DEFAULT)
+
+    def close(self) -> None:
+        self.engine.dispose()
+
+
+def _revision(db: Db) -> str | None:
+    if not sa.inspect(db).has_table("alembic_version"):
+        return None
+    return db.execute(sa.text("SELECT version_num FROM alembic_version")).scalar()
+
+
+def _engine(settings: Settings) -> sa.Engine:
+    if settings.database_url is None:
+        file = sa.URL.create("sqlite", database=str(settings.folder() / "control.db"))
+        arguments = {"timeout": _BUSY_SECONDS, "isolation_level": None}
+        engine = sa.create_engine(file, connect_args=arguments, hide_parameters=True, max_overflow=-1)
+        sa.event.listen(engine, "connect", _prepare_sqlite)
+        return engine
+    try:
+        url = sa.make_url(settings.database_url.get_secret_value())
+    except (ArgumentError, ValueError):
+        url = None
+    if url is None or url.get_backend_name() not in ("postgresql", "postgres"):
+        raise UsageError("CARBON_DATABASE_URL is not a PostgreSQL URL.", "Write postgresql://user@host:port/database.")
+    return sa.create_engine(url.set(drivername="postgresql+psycopg"), hide_parameters=True, pool_pre_ping=True)
+
+
+def _prepare_sqlite(connection: sqlite3.Connection, _: Any) -> None:
+    # Two processes that both turn a new file to WAL do not wait for one another, whatever the timeout.
+    for _attempt in range(100):
+        with suppress(sqlite3.OperationalError):
+            connection.execute("PRAGMA journal_mode = WAL")
+            break
+        time.sleep(0.02)
+    connection.executescript("PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON")

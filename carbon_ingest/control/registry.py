@@ -1,0 +1,94 @@
+"""Items, and the finished ranges that outlive a failed run."""
+
+import time
+from collections import defaultdict
+
+import sqlalchemy as sa
+
+from carbon_ingest.control import access, securables
+from carbon_ingest.control.tables import ranges
+from carbon_ingest.model.access import Actor, Kind, Privilege, Securable
+from carbon_ingest.model.checkpoint import FinishedRange
+from carbon_ingest.model.item import Item, State
+from carbon_ingest.model.names import TableName
+from carbon_ingest.model.value import new_id
+
+
+def schema(db: sa.Connection, actor: Actor, name: str, action: str) -> Securable:
+    """The schema, for one who may use it. Without USE SCHEMA, what it holds is not even confirmed to exist."""
+    found = securables.get(db, actor.workspace, Kind.SCHEMA, name)
+    access.check(db, actor, Privilege.USE_SCHEMA, found, action)
+    return found
+
+
+def item(db: sa.Connection, item_id: str) -> Item:
+    found = securables.document(db, item_id, Item)
+    assert found is not None
+    return found
+
+
+def find(db: sa.Connection, parent: Securable, name: str) -> tuple[Securable, Item] | None:
+    """The item that holds this name, in whatever state."""
+    securable = securables.find(db, parent, Kind.TABLE, name)
+    return (securable, item(db, securable.id)) if securable else None
+
+
+def live(db: sa.Connection, actor: Actor, name: TableName, action: str) -> tuple[Securable, Item]:
+    parent = schema(db, actor, name.schema_name, action)
+    found = find(db, parent, name.name)
+    if found is None or found[1].state is not State.LIVE:
+        raise securables.missing(parent, Kind.TABLE, name.name)
+    return found
+
+
+def authorised(
+    db: sa.Connection, actor: Actor, name: TableName, privilege: Privilege, action: str
+) -> tuple[Securable, Item]:
+    securable, found = live(db, actor, name, action)
+    access.require(db, actor, privilege, securable, action)
+    return securable, found
+
+
+def in_schema(db: sa.Connection, parent: Securable) -> dict[Securable, Item]:
+    return {each: Item.model_validate_json(text) for each, text in securables.documents(db, parent, Kind.TABLE)}
+
+
+def in_workspace(db: sa.Connection, workspace: Securable) -> dict[Securable, Item]:
+    schemas = securables.children(db, workspace, Kind.SCHEMA)
+    return {securable: each for parent in schemas for securable, each in in_schema(db, parent).items()}
+
+
+def change(db: sa.Connection, item_id: str, **changes: object) -> Item:
+    """Changes only these fields of the item as it is stored now, so that a run does not undo an ALTER."""
+    changed = item(db, item_id).but(**changes)
+    securables.write(db, item_id, changed)
+    return changed
+
+
+def finish_range(db: sa.Connection, workspace_id: str, key: str, location: str, finished: FinishedRange) -> None:
+    row = {"id": new_id(), "workspace_id": workspace_id, "resume_key": key, "location": location}
+    db.execute(ranges.insert(), row | {"finished_at": time.time(), "document": finished.model_dump_json()})
+
+
+def finished_ranges(db: sa.Connection, key: str) -> list[FinishedRange]:
+    documents = db.execute(sa.select(ranges.c.document).where(ranges.c.resume_key == key)).scalars()
+    return [FinishedRange.model_validate_json(document) for document in documents]
+
+
+def staged_location(db: sa.Connection, key: str) -> str | None:
+    return db.execute(sa.select(ranges.c.location).where(ranges.c.resume_key == key).limit(1)).scalar()
+
+
+def forget_ranges(db: sa.Connection, key: str, paths: set[str] | None = None) -> None:
+    """Forgets them all, or those with a file among `paths`."""
+    for row in db.execute(ranges.select().where(ranges.c.resume_key == key)).all():
+        if paths is None or any(part.path in paths for part in FinishedRange.model_validate_json(row.document).parts):
+            db.execute(ranges.delete().where(ranges.c.id == row.id))
+
+
+def idle_range_keys(db: sa.Connection, workspace: Securable, since: float) -> dict[str, str]:
+    """The location of each unfinished copy that has finished no range since then, by resume key."""
+    latest: dict[tuple[str, str], float] = defaultdict(float)
+    for row in db.execute(sa.select(ranges).where(ranges.c.workspace_id == workspace.id)):
+        latest[row.resume_key, row.location] = max(latest[row.resume_key, row.location], row.finished_at)
+    return {key: location for (key, location), at in latest.items() if at <= since}

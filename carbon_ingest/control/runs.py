@@ -1,0 +1,103 @@
+"""Runs, and what lasts only as long as one lives: its leases and its share of a connection's readers."""
+
+import time
+
+import sqlalchemy as sa
+
+from carbon_ingest.control import connections
+from carbon_ingest.control.tables import leases, outputs, readers, runs, tickets
+from carbon_ingest.errors import CancelledError, ConflictError
+from carbon_ingest.model.copy import Order
+
+_KEEP_SECONDS = 7 * 86400
+_HOLDER = (
+    sa.select(leases.c.run_id, runs.c.alive_until)
+    .outerjoin(runs, runs.c.id == leases.c.run_id)
+    .where(leases.c.item_id == sa.bindparam("item"))
+)
+
+
+def begin(db: sa.Connection, run_id: str, order: Order | None = None) -> None:
+    """Registers the run, if it is new. The order is kept here, where run configuration cannot forge it."""
+    now = time.time()
+    db.execute(runs.delete().where(runs.c.alive_until < now - _KEEP_SECONDS))
+    db.execute(outputs.delete().where(outputs.c.written_at < now - _KEEP_SECONDS))
+    if db.execute(sa.select(runs.c.id).where(runs.c.id == run_id)).first() is None:
+        document = order.model_dump_json() if order else None
+        db.execute(runs.insert(), {"id": run_id, "alive_until": now, "ended": False, "document": document})
+
+
+def order_of(db: sa.Connection, run_id: str) -> Order | None:
+    document = db.execute(sa.select(runs.c.document).where(runs.c.id == run_id)).scalar()
+    return Order.model_validate_json(document) if document else None
+
+
+def renew(db: sa.Connection, run_id: str, seconds: float) -> None:
+    renewal = runs.update().where(runs.c.id == run_id, ~runs.c.ended).values(alive_until=time.time() + seconds)
+    if not db.execute(renewal).rowcount:
+        raise CancelledError("The run was ended from outside.", "Run it again to continue from what was finished.")
+
+
+def end(db: sa.Connection, run_id: str) -> None:
+    """Revokes its tickets and frees its readers. A lease that it did not release can be taken over at once."""
+    db.execute(runs.update().where(runs.c.id == run_id).values(ended=True, alive_until=time.time()))
+    db.execute(tickets.delete().where(tickets.c.run_id == run_id))
+    db.execute(readers.delete().where(readers.c.run_id == run_id))
+    db.execute(runs.delete().where(runs.c.id == run_id, runs.c.document.is_(None)))
+
+
+def is_live(db: sa.Connection, run_id: str) -> bool:
+    return (
+        db.execute(sa.select(runs.c.id).where(runs.c.id == run_id, runs.c.alive_until > time.time())).first()
+        is not None
+    )
+
+
+def holder(db: sa.Connection, item_id: str) -> tuple[str | None, bool]:
+    """The run that holds the item's lease, and whether it is live."""
+    row = db.execute(_HOLDER, {"item": item_id}).first()
+    return (row.run_id, (row.alive_until or 0) > time.time()) if row else (None, False)
+
+
+def lease(db: sa.Connection, item_id: str, run_id: str) -> None:
+    db.execute(leases.delete().where(leases.c.item_id == item_id))
+    db.execute(leases.insert(), {"item_id": item_id, "run_id": run_id})
+
+
+def check_lease(db: sa.Connection, item_id: str, run_id: str) -> None:
+    if holder(db, item_id)[0] != run_id:
+        raise ConflictError(
+            "Another run took this table over while this one was silent.", "That run continues the work."
+        )
+
+
+def release(db: sa.Connection, item_id: str, run_id: str) -> None:
+    db.execute(leases.delete().where(leases.c.item_id == item_id, leases.c.run_id == run_id))
+
+
+def leased_by(db: sa.Connection, run_id: str) -> list[str]:
+    return list(db.execute(sa.select(leases.c.item_id).where(leases.c.run_id == run_id)).scalars())
+
+
+def reserve_readers(db: sa.Connection, claim_id: str, run_id: str, connection_id: str, wanted: int) -> int:
+    """Sets this claim to as many of the connection's `max_readers` as it wants and other live runs leave."""
+    db.execute(readers.delete().where(readers.c.id == claim_id))
+    if not wanted:
+        return 0
+    others = sa.select(sa.func.sum(readers.c["count"])).join(runs)
+    taken = db.execute(
+        others.where(readers.c.connection_id == connection_id, runs.c.alive_until > time.time())
+    ).scalar()
+    count = min(wanted, connections.options_of(db, connection_id).max_readers - int(taken or 0))
+    if count > 0:
+        db.execute(readers.insert(), {"id": claim_id, "run_id": run_id, "connection_id": connection_id, "count": count})
+    return max(count, 0)
+
+
+def write_output(db: sa.Connection, run_id: str, step: str, document: str) -> None:
+    db.execute(outputs.delete().filter_by(run_id=run_id, step=step))
+    db.execute(outputs.insert(), {"run_id": run_id, "step": step, "document": document, "written_at": time.time()})
+
+
+def read_output(db: sa.Connection, run_id: str, step: str) -> str | None:
+    return db.execute(sa.select(outputs.c.document).filter_by(run_id=run_id, step=step)).scalar()

@@ -1,0 +1,72 @@
+"""Tickets, and their exchange for a credential. Every exchange is authorised anew and recorded."""
+
+from collections.abc import Sequence
+
+import sqlalchemy as sa
+from pydantic import TypeAdapter
+
+from carbon_ingest.control import access, connections, credentials, principals, runs, securables
+from carbon_ingest.control.database import Control
+from carbon_ingest.control.tables import tickets
+from carbon_ingest.errors import DeniedError
+from carbon_ingest.model.access import Actor, Privilege, Securable
+from carbon_ingest.model.connection import Credential, Need, Ticket
+from carbon_ingest.model.value import new_id
+
+_ACTION = "VEND CREDENTIAL"
+_NEEDS = TypeAdapter(list[Need])
+
+
+def issue(
+    db: sa.Connection,
+    run_id: str,
+    actor: Actor,
+    connection: Securable,
+    needs: Sequence[tuple[Actor, Privilege, Securable]],
+) -> Ticket:
+    """A ticket that holds while its run lives and every one of `needs` is met."""
+    ticket = Ticket(
+        id=new_id(),
+        run_id=run_id,
+        workspace=actor.workspace.name,
+        principal=actor.name,
+        connection_id=connection.id,
+        connection=connection.name,
+    )
+    listed = [Need(principal_id=who.id, privilege=privilege, securable_id=on.id) for who, privilege, on in needs]
+    row = {"id": ticket.id, "run_id": run_id, "connection_id": connection.id, "principal_id": actor.id}
+    db.execute(tickets.insert(), row | {"via": actor.via, "needs": _NEEDS.dump_json(listed).decode()})
+    return ticket
+
+
+def vend(control: Control, ticket_id: str, workspace: str) -> Credential:
+    with control.transaction() as db:
+        row = db.execute(tickets.select().where(tickets.c.id == ticket_id)).first()
+        actor = principals.actor_by_id(db, row.principal_id, row.via) if row else None
+        if row is None or actor is None or actor.workspace.name != workspace:
+            raise no_ticket()
+        connection = securables.by_id(db, row.connection_id)
+        if connection is None:
+            access.deny(actor, _ACTION, f"CONNECTION {row.connection_id}", "The connection was dropped.")
+        if not runs.is_live(db, row.run_id):
+            access.deny(
+                actor, _ACTION, str(connection), "The ticket's run is no longer live.", "Run the statement again."
+            )
+        reasons = []
+        for need in _NEEDS.validate_json(row.needs):
+            who, on = principals.actor_by_id(db, need.principal_id, row.via), securables.by_id(db, need.securable_id)
+            if who is None or on is None:
+                access.deny(actor, _ACTION, str(connection), "A principal or securable of this run was dropped.")
+            reasons.append(access.check(db, who, need.privilege, on, _ACTION))
+        access.record(db, actor, _ACTION, connection, f"{reasons[0]}; run {row.run_id}")
+        options = connections.options_of(db, connection.id)
+        stored = credentials.get(db, actor.workspace, options.credential)
+        password, ttl = credentials.unseal(control, db, stored), control.settings.credential_ttl
+        return Credential(connection=connection.name, options=options, user=stored.login, password=password, ttl=ttl)
+
+
+def no_ticket() -> DeniedError:
+    return DeniedError(
+        "A credential is vended only against the ticket of a live run, and there is no such ticket.",
+        "The authorize step issues it: start the run again.",
+    )
