@@ -29,7 +29,6 @@ class OriginColumn(Value):
     comment: str | None = None
     stamped_by: Literal["sequence", "clock"] | None = None
     """Its default draws ever larger values inside the writing transaction."""
-    few_values: bool | None = None
 
 
 class ForeignKey(Value):
@@ -71,6 +70,7 @@ class Relation(Value):
     no_positions: str | None = None
     """Why its rows have no readable place and age; None when they have."""
     has_heirs: bool = False
+    lockable: bool = False
     row_security: bool = False
     populated: bool = True
     epoch: str = ""

@@ -1,0 +1,65 @@
+"""Conditions that find changed rows, and the watermark that makes a cursor safe."""
+
+import time
+from collections.abc import Callable
+
+from psycopg import sql
+
+from carbon_ingest.model.checkpoint import Mark
+from carbon_ingest.model.relation import OriginColumn
+from carbon_ingest.origin.connect import APPLICATION_NAME, Link
+from carbon_ingest.origin.read import Condition, Scan
+
+XID_REACH = 2**31 - 100_000_000
+"""How far back a row's 32-bit `xmin` can be compared with a horizon."""
+
+_WAIT_SECONDS = 0.5
+# Every transaction holds a lock on its own virtual id, even before it writes, and any login can see those.
+_OPEN = sql.SQL("""
+    SELECT ARRAY(SELECT DISTINCT l.virtualtransaction FROM pg_locks l LEFT JOIN pg_stat_activity a USING (pid)
+                 WHERE l.pid IS NULL OR a.datname = current_database() AND a.usesysid IS NOT NULL
+                                        AND a.application_name <> %s AND l.pid <> pg_backend_pid()) AS open,
+           txid_snapshot_xmin(txid_current_snapshot()) AS horizon,
+           txid_snapshot_xmax(txid_current_snapshot()) AS next_xid, pg_is_in_recovery() AS standby""")
+
+
+def written_since(horizon: int) -> Condition:
+    """Ages are compared unsigned, so that a frozen row whose xmin seems to lie in the future counts as old."""
+    return sql.SQL("age(xmin)::oid <= (SELECT age({}::xid)::oid)").format(str(max(horizon % 2**32, 3)))
+
+
+def written_before(horizon: int) -> Condition:
+    return sql.SQL("NOT ({})").format(written_since(horizon))
+
+
+def from_watermark(cursor: OriginColumn, watermark: str) -> Condition:
+    return sql.SQL("{0} >= {1} OR {0} IS NULL").format(sql.Identifier(cursor.name), watermark)
+
+
+def take_mark(link: Link, scan: Scan, cursor: OriginColumn, lookback: int, *, row_security: bool) -> Mark | None:
+    """The highest cursor first, then who is open: whoever drew a lower value is in the list, or has ended."""
+    highest = sql.SQL("max({})").format(sql.Identifier(cursor.name))
+    if cursor.base in ("timestamp", "timestamptz", "date"):
+        # One row dated in the future must not carry the watermark past rows still to come.
+        template = sql.SQL("CASE WHEN {0} IS NOT NULL THEN (least({0}, now()) - make_interval(secs => {1}))::{2} END")
+        highest = template.format(highest, lookback, sql.Identifier(cursor.base))
+    with link.transaction(row_security=row_security):
+        (value,) = link.binary_row(Scan(scan.relation, ()).select(sql.SQL("({})::text").format(highest)))
+        state = link.rows(_OPEN, APPLICATION_NAME)[0]
+    return Mark(value=value.decode(), open=state.open, next_xid=state.next_xid, at=time.time()) if value else None
+
+
+def settled(link: Link, marks: list[Mark], pause: Callable[[float], None]) -> list[Mark]:
+    """The marks whose transactions have all ended. It waits a moment for the newest, since most are short."""
+    deadline = time.monotonic() + _WAIT_SECONDS
+    while True:
+        with link.transaction():
+            state = link.rows(_OPEN, APPLICATION_NAME)[0]
+        ended = [
+            mark
+            for mark in marks
+            if not set(mark.open) & set(state.open) and (not state.standby or state.horizon >= mark.next_xid)
+        ]
+        if len(ended) == len(marks) or time.monotonic() > deadline:
+            return ended
+        pause(0.05)

@@ -1,0 +1,225 @@
+"""One connection to an origin: made from a credential alone, and used in read-only transactions."""
+
+import os
+import select
+import socket
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from operator import itemgetter
+from typing import Any
+
+import psycopg
+from psycopg import pq, sql
+from psycopg.errors import error_from_result
+from psycopg.rows import namedtuple_row
+
+from carbon_ingest.model.connection import Credential
+from carbon_ingest.origin.faults import connect_error, query_error
+
+APPLICATION_NAME = "carbon-ingest"
+
+Query = sql.SQL | sql.Composed
+
+# Local to the transaction, so that a pooler passes none of it on. Timeouts are the origin's to set, and stay.
+_BEGIN = sql.SQL("""
+    BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;
+    SET LOCAL DateStyle = 'ISO, YMD'; SET LOCAL IntervalStyle = iso_8601; SET LOCAL TimeZone = 'UTC';
+    SET LOCAL extra_float_digits = 3; SET LOCAL bytea_output = hex; SET LOCAL standard_conforming_strings = on;
+    SET LOCAL array_nulls = on; SET LOCAL transform_null_equals = off; SET LOCAL quote_all_identifiers = off;
+    SET LOCAL xmlbinary = base64; SET LOCAL client_min_messages = error; SET LOCAL enable_tidscan = on;
+    SET LOCAL jit = off; SET LOCAL max_parallel_workers_per_gather = 0; SET LOCAL synchronize_seqscans = off;
+    SET LOCAL row_security = {row_security}; {first};
+    SELECT pg_catalog.set_config('search_path', pg_catalog.concat_ws(', ', 'pg_catalog',
+               NULLIF(pg_catalog.current_setting('search_path'), ''), 'public',
+               (SELECT pg_catalog.string_agg(extnamespace::pg_catalog.regnamespace::pg_catalog.text, ', ')
+                FROM pg_catalog.pg_extension)), true),
+           pg_catalog.current_setting('idle_in_transaction_session_timeout')
+""")
+_NOTHING = sql.SQL("")
+_UNITS = {"ms": 0.001, "s": 1.0}
+_NO_ROW_YET = (0, b"")
+
+
+def _parameters(credential: Credential) -> dict[str, Any]:
+    """Every parameter that libpq could take from the environment or the process's files is given here."""
+    options = credential.options
+    neutral = {
+        option.keyword.decode(): (option.compiled or b"").decode()
+        for option in pq.Conninfo.get_defaults()
+        if option.envvar and option.keyword != b"service"
+    }
+    return neutral | {
+        "host": options.host,
+        "port": options.port,
+        "dbname": options.database,
+        "user": credential.user,
+        "password": credential.password.reveal(),
+        "require_auth": "password,md5,scram-sha-256" + ("" if options.require_password else ",none"),
+        "sslmode": options.sslmode,
+        "sslrootcert": options.sslrootcert or ("system" if options.sslmode == "verify-full" else f"{os.devnull}/none"),
+        "sslcertmode": "disable",
+        "gssencmode": "disable",
+        "min_protocol_version": "3.0",
+        "max_protocol_version": "3.0",
+        "client_encoding": "UTF8",
+        "application_name": APPLICATION_NAME,
+        "connect_timeout": 10,
+        "keepalives_idle": 30,
+    }
+
+
+class Link:
+    """One thread uses it at a time. Any thread may `sever` it."""
+
+    def __init__(self, credential: Credential) -> None:
+        try:
+            self._db = psycopg.connect(
+                **_parameters(credential), autocommit=True, prepare_threshold=None, row_factory=namedtuple_row
+            )
+        except psycopg.Error as error:
+            failure = connect_error(error, credential)
+        else:
+            self._busy = threading.RLock()
+            self._ended = threading.Event()
+            self._used_at = time.monotonic()
+            self.severed = False
+            return
+        # Raised out here so that it does not chain to the driver's error, which holds the connection's parameters.
+        raise failure
+
+    @property
+    def is_idle(self) -> bool:
+        return not self.severed and self._db.info.transaction_status == pq.TransactionStatus.IDLE
+
+    @property
+    def uses_tls(self) -> bool:
+        return self._db.pgconn.ssl_in_use
+
+    @contextmanager
+    def _talking(self) -> Iterator[None]:
+        with self._busy:
+            try:
+                yield
+            except psycopg.Error as error:
+                raise query_error(error) from None
+            finally:
+                self._used_at = time.monotonic()
+
+    @contextmanager
+    def transaction(self, first: Query = _NOTHING, *, row_security: bool = False) -> Iterator[None]:
+        """`first` runs before the snapshot is taken. Without `row_security`, a policy that would apply is an error."""
+        self._ended = ended = threading.Event()
+        try:
+            with self._talking():
+                cursor = self._db.execute(_BEGIN.format(first=first, row_security=sql.Literal(row_security)))
+                while cursor.nextset():
+                    pass
+                limit = cursor.fetchall()[0][1]
+            unit = limit.lstrip("0123456789")
+            patience = int(limit.removesuffix(unit)) * _UNITS[unit] if unit in _UNITS else 3
+            threading.Thread(target=self._keep_alive, args=(min(patience / 3, 1), ended), daemon=True).start()
+            yield
+        finally:
+            ended.set()
+            with self._busy, suppress(psycopg.Error):
+                if self._db.info.transaction_status == pq.TransactionStatus.ACTIVE:
+                    self.sever()
+                elif not self.severed:
+                    self._db.execute("ROLLBACK")
+
+    def _keep_alive(self, interval: float, ended: threading.Event) -> None:
+        """While we write files the transaction idles, and the origin may have a timeout for that."""
+        while not ended.wait(interval / 2):
+            if time.monotonic() - self._used_at > interval / 2 and self._busy.acquire(blocking=False):
+                with suppress(psycopg.Error):
+                    if not ended.is_set() and self._db.info.transaction_status == pq.TransactionStatus.INTRANS:
+                        self._db.execute("SELECT")
+                self._busy.release()
+
+    def rows(self, query: Query, *parameters: object) -> list[Any]:
+        with self._talking():
+            cursor = self._db.execute(query, parameters or None, binary=False)
+            return cursor.fetchall() if cursor.description else []
+
+    def binary_row(self, query: Query) -> list[bytes | None]:
+        """The one row of a query, undecoded. Like `copy`, it uses the protocol that admits one statement only."""
+        with self._talking():
+            result = self._db.execute(query, binary=True).pgresult
+            assert result is not None
+            return [result.get_value(0, index) for index in range(result.nfields)]
+
+    def copy(self, query: Query, batch_bytes: int) -> Iterator[list[memoryview]]:
+        """The messages of a COPY TO STDOUT, one a row, in lists of about `batch_bytes`. No bytecode runs per row."""
+        wire = self._db.pgconn
+        with self._talking():
+            wire.send_query_params(query.as_bytes(self._db), None)
+            while wire.flush():
+                select.select([], [wire.socket], [])
+            self._finish_statement()
+        messages: list[memoryview] = []
+        size, done = 0, False
+        while not done:
+            with self._talking():
+                arrived: list[tuple[int, memoryview]] = []
+                try:
+                    arrived.extend(iter(partial(wire.get_copy_data, 1), _NO_ROW_YET))
+                except psycopg.OperationalError:
+                    # The call after the one that reports the end fails; that is what stops the loop in C.
+                    if not arrived or arrived.pop()[0] != -1:
+                        raise
+                    done = True
+                messages.extend(map(itemgetter(1), arrived))
+                size += sum(map(itemgetter(0), arrived)) + 200 * len(arrived)
+                if done:
+                    self._finish_statement()
+                else:
+                    self._receive()
+            if messages and (done or size >= batch_bytes):
+                yield messages
+                messages, size = [], 0
+
+    def _receive(self) -> None:
+        waiter = select.poll()
+        waiter.register(self._db.pgconn.socket, select.POLLIN)
+        waiter.poll()
+        self._db.pgconn.consume_input()
+
+    def _finish_statement(self) -> None:
+        """Reads results until a COPY starts or the statement ends. An error is never taken for the end of data."""
+        wire, error = self._db.pgconn, None
+        while True:
+            try:
+                while wire.is_busy():
+                    self._receive()
+            except psycopg.OperationalError as lost:
+                raise error or lost from None
+            result = wire.get_result()
+            if result is None or result.status == pq.ExecStatus.COPY_OUT:
+                break
+            if result.status == pq.ExecStatus.FATAL_ERROR:
+                error = error or error_from_result(result)
+        if error:
+            raise error
+
+    def sever(self) -> None:
+        """Stops the origin's work and wakes the thread that waits for it."""
+        if self.severed or self._db.closed:
+            return
+        self.severed = True
+        with suppress(psycopg.Error):
+            if self._db.info.transaction_status == pq.TransactionStatus.ACTIVE:
+                self._db.cancel_safe(timeout=2)
+        with suppress(psycopg.Error, OSError), socket.socket(fileno=os.dup(self._db.pgconn.socket)) as duplicate:
+            duplicate.shutdown(socket.SHUT_RDWR)
+
+    def close(self) -> None:
+        with self._busy:
+            self.severed = True
+            self._db.close()
+
+
+def joined(parts: Sequence[sql.Composable], by: str = ", ") -> sql.Composed:
+    return sql.SQL(by).join(parts)

@@ -1,0 +1,47 @@
+"""Divides a relation into ranges of pages. Statistics size the work; they never bound it."""
+
+import math
+import os
+from collections.abc import Iterable
+from itertools import pairwise
+
+from carbon_ingest.model.checkpoint import LAST_PAGE, Range
+from carbon_ingest.model.relation import Relation
+
+RANGES_PER_READER = 8
+MAX_RANGE_BYTES = 256 << 20
+MAX_AUTOMATIC_READERS = 8
+_BYTES_WORTH_A_ROW = 400
+
+
+def _weight(relation: Relation) -> int:
+    """Its size in rows, counting very wide ones as several."""
+    return max(relation.estimated_rows, sum(leaf.bytes for leaf in relation.leaves) // _BYTES_WORTH_A_ROW)
+
+
+def readers_for(relation: Relation, asked: int | None, fanout_min_rows: int) -> int:
+    if relation.no_positions or _weight(relation) < fanout_min_rows:
+        return 1
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    # A reader waits for the origin and then works, so one more than the cores keeps them busy.
+    return asked or min(cores + 1, MAX_AUTOMATIC_READERS)
+
+
+def divide(relation: Relation, readers: int, fanout_min_rows: int, kept: Iterable[Range] = ()) -> list[Range]:
+    """Covers every page of every leaf once, keeping the ranges in `kept` as they are."""
+    pages = sum(leaf.pages for leaf in relation.leaves)
+    count = min(max(_weight(relation) // fanout_min_rows, readers), readers * RANGES_PER_READER)
+    count = max(count, sum(leaf.bytes for leaf in relation.leaves) // MAX_RANGE_BYTES)
+    # Before PostgreSQL 14 each range would scan the whole leaf.
+    size = math.ceil(pages / count) or 1 if relation.range_scans else LAST_PAGE
+    fixed: dict[str, set[tuple[int, int]]] = {}
+    for each in kept:
+        fixed.setdefault(each.leaf, set()).add((each.start, each.end))
+    ranges = []
+    for leaf in relation.leaves:
+        spans = fixed.get(leaf.identity, set())
+        edges = sorted({0, LAST_PAGE, *(edge for span in spans for edge in span)})
+        for start, end in pairwise(edges):
+            inner = [] if (start, end) in spans else range(start + size, min(end, leaf.pages), size)
+            ranges += [Range(leaf=leaf.identity, start=a, end=b) for a, b in pairwise([start, *inner, end])]
+    return ranges

@@ -1,0 +1,156 @@
+"""The one table of types: what each is in Iceberg, how the origin sends it, and how it is finished in Arrow."""
+
+from dataclasses import dataclass
+
+from psycopg import sql
+
+from carbon_ingest.errors import RefusedError
+from carbon_ingest.model.copy import Policy
+from carbon_ingest.model.names import quote
+from carbon_ingest.model.relation import Column, OriginColumn, Relation, decimal_digits
+from carbon_ingest.origin import finish
+from carbon_ingest.origin.finish import DAY, DAYS_TO_2000
+
+MAX_DIGITS = 38
+ROOMY_SCALE = 18
+
+
+@dataclass(frozen=True)
+class Rule:
+    iceberg: str
+    cast: str
+    """The type that the origin sends it as."""
+    send: str | None
+    """The function that gives its binary form; None for text, which is its own."""
+    width: int | None
+    finish: finish.Finish
+    may_not_fit: bool = False
+
+
+_STAMP = finish.moment("i8", DAYS_TO_2000 * DAY, 2**63 - 1 - DAYS_TO_2000 * DAY)
+
+RULES = {
+    "bool": Rule("boolean", "bool", "boolsend", 1, finish.boolean),
+    "int2": Rule("int", "int2", "int2send", 2, finish.number("i2", "i4")),
+    "int4": Rule("int", "int4", "int4send", 4, finish.number("i4", "i4")),
+    "int8": Rule("long", "int8", "int8send", 8, finish.number("i8", "i8")),
+    "oid": Rule("long", "oid", "oidsend", 4, finish.number("u4", "i8")),
+    "float4": Rule("float", "float4", "float4send", 4, finish.number("u4", "u4")),
+    "float8": Rule("double", "float8", "float8send", 8, finish.number("u8", "u8")),
+    "numeric": Rule("decimal", "text", None, None, finish.numeric, True),
+    "money": Rule("decimal", "money", "cash_send", 8, finish.money),
+    "date": Rule("date", "date", "date_send", 4, finish.moment("i4", DAYS_TO_2000, 2**31 - 2), True),
+    "time": Rule("time", "time", "time_send", 8, finish.moment("i8", 0, DAY - 1), True),
+    "timestamp": Rule("timestamp", "timestamp", "timestamp_send", 8, _STAMP, True),
+    "timestamptz": Rule("timestamptz", "timestamptz", "timestamptz_send", 8, _STAMP, True),
+    "uuid": Rule("uuid", "uuid", "uuid_send", 16, finish.as_is),
+    "bytea": Rule("binary", "bytea", "byteasend", None, finish.as_is),
+    # A cast to text would drop the padding.
+    "bpchar": Rule("string", "bpchar", "bpcharsend", None, finish.text),
+    "text": Rule("string", "text", None, None, finish.text),
+    # SQL_ASCII text is any bytes. Fetched unchecked, a bad value can be named with its column and row.
+    "unchecked text": Rule("string", "bytea", "byteasend", None, finish.text, True),
+    "escaped text": Rule("string", "text", None, None, finish.text),
+}
+
+_PLAIN_TEXT = ("text", "varchar", "bpchar", "name", "json", "jsonb")
+_INTEGERS = ("int2", "int4", "int8")
+# What "column".type may ask for besides a string: the rule that does it, and the types it applies to.
+_CONVERSIONS = {
+    "long": ("int8", _INTEGERS),
+    "double": ("float8", (*_INTEGERS, "float4", "numeric")),
+    "decimal": ("numeric", (*_INTEGERS, "numeric")),
+    "timestamptz": ("timestamptz", ("timestamp",)),
+}
+
+
+def decide(origin: OriginColumn, relation: Relation, policy: Policy = "fail", asked: str | None = None) -> Column:
+    """What the column becomes. With `policy` 'text' it keeps its type until a value does not fit."""
+    name = origin.base if origin.base in RULES else "text"
+    column = Column(origin=origin, rule=name, type=RULES[name].iceberg, is_list=origin.is_array, policy=policy)
+    if name == "numeric":
+        column = _numeric(column)
+    elif name == "money":
+        column = column.but(type=f"decimal(19,{relation.money_scale})")
+    elif name == "text" and origin.base not in _PLAIN_TEXT:
+        column = column.but(note="ISO 8601 text" if origin.base in ("interval", "timetz") else "PostgreSQL's own text")
+    if column.type == "string" and relation.encoding == "SQL_ASCII" and not column.is_list:
+        column = column.but(rule="unchecked text")
+    if asked and asked != column.full_type:
+        column = _converted(column, asked)
+    may_not_fit = RULES[column.rule].may_not_fit or column.is_list
+    return column.but(
+        provisional=(column.provisional and not asked) or (policy == "text" and may_not_fit),
+        required=origin.not_null and not (may_not_fit and policy in ("null", "clamp")),
+    )
+
+
+def _numeric(column: Column) -> Column:
+    modifier = column.origin.modifier - 4
+    if modifier < 0:
+        return column.but(type=f"decimal({MAX_DIGITS},{ROOMY_SCALE})", provisional=True, note="numeric has no limits")
+    precision, scale = modifier >> 16, ((modifier & 0x7FF) ^ 1024) - 1024
+    whole, scale = max(precision - scale, 0), max(scale, 0)
+    if whole + scale > MAX_DIGITS:
+        return _exact_text(column)
+    return column.but(type=f"decimal({whole + scale},{scale})")
+
+
+def _exact_text(column: Column) -> Column:
+    return column.but(rule="text", type="string", provisional=False, note=f"exact text: over {MAX_DIGITS} digits")
+
+
+def is_unbounded(column: Column) -> bool:
+    return column.provisional and column.rule == "numeric" and column.origin.modifier < 0
+
+
+def fitted(column: Column, whole: int, fraction: int) -> Column:
+    """A bare numeric that holds numbers with this many digits, the spare ones shared between both sides."""
+    if whole + fraction > MAX_DIGITS:
+        return _exact_text(column)
+    precision, scale = decimal_digits(column.type) or (0, 0)
+    if whole <= precision - scale and fraction <= scale:
+        return column
+    return column.but(type=f"decimal({MAX_DIGITS},{fraction + (MAX_DIGITS - whole - fraction) // 2})")
+
+
+def as_text(column: Column, note: str) -> Column:
+    rule = "escaped text" if column.rule == "unchecked text" else "text"
+    return column.but(rule=rule, type="string", is_list=False, provisional=False, note=note)
+
+
+def _converted(column: Column, asked: str) -> Column:
+    if asked == "string":
+        return as_text(column, "as asked")
+    element = asked.removeprefix("list<").removesuffix(">") if column.is_list else asked
+    digits = decimal_digits(element)
+    family = "decimal" if digits and digits[1] <= digits[0] <= MAX_DIGITS and digits[0] else element
+    rule, applies_to = _CONVERSIONS.get(family, ("", ()))
+    if column.origin.base not in applies_to or element == "decimal":
+        others = [name for name, (_, bases) in _CONVERSIONS.items() if column.origin.base in bases]
+        listed = ", ".join(["string", *others]).replace("decimal", f"decimal(p,s) with p up to {MAX_DIGITS}")
+        raise RefusedError(
+            f"{quote(column.name)} is {column.origin.declared} and cannot be copied as {asked}.", f"It can be: {listed}."
+        )
+    return column.but(rule=rule, type=element, provisional=False, note="as asked")
+
+
+def value_sql(column: Column) -> sql.Composed:
+    """The expression whose binary form `finish` expects."""
+    name, origin = sql.Identifier(column.name), column.origin
+    cast = sql.Identifier("pg_catalog", RULES[column.rule].cast)
+    printed = origin.casts_to_text and column.type == "string" and column.rule != "bpchar"
+    if column.is_list:
+        return sql.SQL("{}::text::{}[]" if printed else "{}::{}[]").format(name, cast)
+    text = sql.SQL("{}::text").format(name)
+    if printed and not origin.is_array:
+        text = sql.SQL("CASE WHEN num_nulls({0}) = 0 THEN format('%s', {0}) END").format(name)
+    if column.rule == "unchecked text":
+        return sql.SQL("convert_to({}, 'SQL_ASCII')").format(text)
+    if column.rule == "escaped text":
+        return sql.SQL("encode(convert_to({}, 'SQL_ASCII'), 'escape')").format(text)
+    return text if column.rule == "text" else sql.SQL("{}::{}").format(name, cast)
+
+
+def wire_width(column: Column) -> int | None:
+    return None if column.is_list else RULES[column.rule].width
