@@ -20,6 +20,7 @@ class Published(Value):
     """Mirrors the table's current snapshot."""
 
     snapshot_id: int
+    sequence_number: int
     metadata_location: str
     rows: int
     bytes: int

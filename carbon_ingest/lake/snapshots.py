@@ -1,0 +1,138 @@
+"""Writes the manifests of one snapshot. PyIceberg's own producers cannot add position deletes, and they retry."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+
+from pyiceberg.manifest import (
+    DataFile,
+    DataFileContent,
+    FileFormat,
+    ManifestContent,
+    ManifestEntry,
+    ManifestEntryStatus,
+    ManifestFile,
+    ManifestWriterV2,
+    write_manifest_list,
+)
+from pyiceberg.table import Table
+from pyiceberg.table.snapshots import Operation, Snapshot, Summary
+from pyiceberg.typedef import Record
+
+from carbon_ingest.lake.files import Layout
+from carbon_ingest.lake.merge import Contents
+from carbon_ingest.model.checkpoint import Part
+from carbon_ingest.model.value import new_id
+
+# Smaller manifests are folded into the new snapshot's own, which bounds their number.
+_FULL_MANIFEST = 200
+
+
+class _DeleteManifestWriter(ManifestWriterV2):
+    def content(self) -> ManifestContent:
+        return ManifestContent.DELETES
+
+    @property
+    def _meta(self) -> dict[str, str]:
+        return super()._meta | {"content": "deletes"}
+
+
+def _data_file(part: Part, content: DataFileContent, spec_id: int) -> DataFile:
+    def each(attribute: str) -> dict[int, object]:
+        return {key: value for key, stats in part.stats.items() if (value := getattr(stats, attribute)) is not None}
+
+    assert part.partition is not None
+    file = DataFile.from_args(
+        content=content,
+        file_path=part.path,
+        file_format=FileFormat.PARQUET,
+        partition=Record(*part.partition),
+        record_count=part.rows,
+        file_size_in_bytes=part.size,
+        column_sizes=each("size"),
+        value_counts=dict.fromkeys(each("nulls"), part.rows),
+        null_value_counts=each("nulls"),
+        nan_value_counts=each("nans"),
+        lower_bounds=each("lower"),
+        upper_bounds=each("upper"),
+        split_offsets=list(part.splits) or None,
+    )
+    file.spec_id = spec_id
+    return file
+
+
+def write_snapshot(
+    table: Table, layout: Layout, contents: Contents, properties: Mapping[str, str], *, same_rows: bool
+) -> Snapshot:
+    """A child of the current snapshot that has exactly these contents."""
+    parent, metadata = table.current_snapshot(), table.metadata
+    snapshot_id, sequence_number = metadata.new_snapshot_id(), metadata.next_sequence_number()
+    wanted = {path for part in contents.parts for path in (part.path, *part.deletes)}
+    manifests: list[ManifestFile] = []
+    pending: dict[tuple[bool, int], list[ManifestEntry]] = defaultdict(list)
+    tally: Counter[str] = Counter()
+
+    def enter(file: DataFile, status: ManifestEntryStatus, old: ManifestEntry | None = None) -> None:
+        entry = ManifestEntry.from_args(
+            status=status,
+            snapshot_id=old.snapshot_id if old and status is ManifestEntryStatus.EXISTING else snapshot_id,
+            sequence_number=old.sequence_number if old else None,
+            file_sequence_number=old.file_sequence_number if old else None,
+            data_file=file,
+        )
+        pending[file.content != DataFileContent.DATA, file.spec_id].append(entry)
+        _count(tally, file, status)
+
+    existing = set()
+    for manifest in parent.manifests(table.io) if parent else ():
+        entries = manifest.fetch_manifest_entry(table.io)
+        paths = {entry.data_file.file_path for entry in entries}
+        existing |= paths
+        untouched = len(entries) >= _FULL_MANIFEST and paths <= wanted
+        manifests += [manifest] if untouched else []
+        for entry in entries:
+            if untouched:
+                _count(tally, entry.data_file, ManifestEntryStatus.EXISTING)
+            else:
+                stays = entry.data_file.file_path in wanted
+                enter(entry.data_file, ManifestEntryStatus.EXISTING if stays else ManifestEntryStatus.DELETED, entry)
+    for parts, content in ((contents.parts, DataFileContent.DATA), (contents.delete_files, DataFileContent.POSITION_DELETES)):
+        for part in parts:
+            if part.path not in existing:
+                enter(_data_file(part, content, layout.spec.spec_id), ManifestEntryStatus.ADDED)
+
+    folder = f"{layout.location}/metadata"
+    for (deletes, spec_id), entries in pending.items():
+        for start in range(0, len(entries), _FULL_MANIFEST):
+            output = table.io.new_output(f"{folder}/{new_id()}-m0.avro")
+            kind = _DeleteManifestWriter if deletes else ManifestWriterV2
+            with kind(metadata.specs()[spec_id], layout.schema, output, snapshot_id, "deflate") as writer:
+                for entry in entries[start : start + _FULL_MANIFEST]:
+                    writer.add_entry(entry)
+            manifests.append(writer.to_manifest_file())
+    parent_id, manifest_list = parent.snapshot_id if parent else None, f"{folder}/snap-{snapshot_id}-0-{new_id()}.avro"
+    with write_manifest_list(2, table.io.new_output(manifest_list), snapshot_id, parent_id, sequence_number, "deflate") as out:
+        out.add_manifests(manifests)
+
+    removes = tally["deleted-data-files"] or tally["added-delete-files"] or tally["removed-delete-files"]
+    operation = Operation.REPLACE if same_rows else Operation.OVERWRITE if removes else Operation.APPEND
+    totals = ("records", "data-files", "delete-files", "position-deletes", "equality-deletes", "files-size")
+    counts = {f"total-{name}": 0 for name in totals} | tally
+    return Snapshot(
+        snapshot_id=snapshot_id,
+        parent_snapshot_id=parent_id,
+        sequence_number=sequence_number,
+        manifest_list=manifest_list,
+        summary=Summary(operation, **{name: str(count) for name, count in counts.items()}, **properties),
+        schema_id=layout.schema.schema_id,
+    )
+
+
+def _count(tally: Counter[str], file: DataFile, status: ManifestEntryStatus) -> None:
+    """Keeps the counts that Iceberg's specification lists for a summary."""
+    is_data = file.content == DataFileContent.DATA
+    names = ("data-files", "records") if is_data else ("delete-files", "position-deletes")
+    verbs = {"ADDED": ("added", "total"), "EXISTING": ("total",), "DELETED": ("deleted" if is_data else "removed",)}
+    for verb in verbs[status.name]:
+        tally[f"{verb}-{names[0]}"] += 1
+        tally[f"{verb}-{names[1]}"] += file.record_count
+        tally[f"{verb.replace('deleted', 'removed')}-files-size"] += file.file_size_in_bytes

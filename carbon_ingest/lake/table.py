@@ -1,0 +1,200 @@
+"""One Iceberg table as it was when opened. Every change is one commit that requires it to be still so."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from pyiceberg.exceptions import BadRequestError, CommitFailedException, ForbiddenError, UnauthorizedError
+from pyiceberg.expressions import AlwaysTrue, BooleanExpression
+from pyiceberg.schema import Schema
+from pyiceberg.table import Table
+from pyiceberg.table import update as up
+from pyiceberg.table.refs import MAIN_BRANCH, SnapshotRefType
+from pyiceberg.table.snapshots import Operation, Snapshot, ancestors_of
+
+from carbon_ingest.errors import ConflictError, OutcomeUnknownError, RefusedError, StorageError
+from carbon_ingest.lake import schema as schemas
+from carbon_ingest.lake.faults import cause
+from carbon_ingest.lake.files import Layout
+from carbon_ingest.lake.merge import Contents
+from carbon_ingest.lake.snapshots import write_snapshot
+from carbon_ingest.model.checkpoint import Checkpoint, Part, Shape
+from carbon_ingest.model.item import Published
+from carbon_ingest.model.names import quote
+from carbon_ingest.model.relation import Column
+
+ITEM_ID = "carbon.item-id"
+FENCE = "carbon-fence-"
+_SHAPE = "carbon.shape"
+_CHECKPOINT = "carbon.checkpoint"
+_RUN_ID = "carbon.run-id"
+_ROWS = "carbon.rows"
+
+
+@dataclass(frozen=True)
+class Commit:
+    run_id: str
+    layout: Layout
+    contents: Contents
+    shape: Shape
+    checkpoint: Checkpoint | None
+    same_rows: bool = False
+
+
+def _property(snapshot: Snapshot | None, name: str) -> str | None:
+    return snapshot.summary.additional_properties.get(name) if snapshot and snapshot.summary else None
+
+
+class LakeTable:
+    def __init__(self, table: Table) -> None:
+        self.iceberg = table
+
+    @property
+    def item_id(self) -> str | None:
+        return self.iceberg.properties.get(ITEM_ID)
+
+    @property
+    def location(self) -> str:
+        return self.iceberg.location().rstrip("/")
+
+    @property
+    def snapshot_id(self) -> int | None:
+        current = self.iceberg.current_snapshot()
+        return current.snapshot_id if current else None
+
+    def has_run(self, run_id: str) -> bool:
+        return any(_property(snapshot, _RUN_ID) == run_id for snapshot in self.iceberg.snapshots())
+
+    def published(self) -> Published | None:
+        """The newest of our own snapshots that the current one descends from."""
+        line = ancestors_of(self.iceberg.current_snapshot(), self.iceberg.metadata)
+        ours = next((snapshot for snapshot in line if _property(snapshot, _RUN_ID)), None)
+        if ours is None:
+            return None
+        checkpoint = _property(ours, _CHECKPOINT)
+        return Published(
+            snapshot_id=ours.snapshot_id,
+            sequence_number=ours.sequence_number or 0,
+            metadata_location=self.iceberg.metadata_location,
+            rows=int(_property(ours, _ROWS) or 0),
+            bytes=int(_property(ours, "total-files-size") or 0),
+            shape=Shape.model_validate_json(self.iceberg.properties[_SHAPE]),
+            checkpoint=Checkpoint.model_validate_json(checkpoint) if checkpoint else None,
+            as_of=datetime.fromtimestamp(ours.timestamp_ms / 1000, UTC),
+        )
+
+    def foreign_change(self, recorded: Published | None) -> str | None:
+        """What another writer did since our last commit, unless it only compacted files."""
+        for snapshot in ancestors_of(self.iceberg.current_snapshot(), self.iceberg.metadata):
+            if _property(snapshot, _RUN_ID):
+                if recorded and (snapshot.sequence_number or 0) < recorded.sequence_number:
+                    return f"rolled it back to snapshot {snapshot.snapshot_id}"
+                return None if snapshot.schema_id == self.iceberg.metadata.current_schema_id else "changed its schema"
+            if not snapshot.summary or snapshot.summary.operation is not Operation.REPLACE:
+                return f"committed snapshot {snapshot.snapshot_id}"
+        return "removed the snapshots that this copy made" if recorded else None
+
+    def history(self) -> list[dict[str, object]]:
+        counts = {"rows": _ROWS, "files": "total-data-files", "delete_files": "total-delete-files"}
+        return [
+            {
+                "snapshot_id": snapshot.snapshot_id,
+                "committed_at": datetime.fromtimestamp(snapshot.timestamp_ms / 1000, UTC),
+                "operation": snapshot.summary.operation.value if snapshot.summary else None,
+                **{name: int(text) if (text := _property(snapshot, key)) else None for name, key in counts.items()},
+                "run_id": _property(snapshot, _RUN_ID),
+                "parent_id": snapshot.parent_snapshot_id,
+            }
+            for snapshot in sorted(self.iceberg.snapshots(), key=lambda each: -(each.sequence_number or 0))
+        ]
+
+    def layout(self, batch_bytes: int, snapshot_id: int | None = None) -> Layout:
+        """The table's present form, or the one that it had at a snapshot."""
+        snapshot = self.iceberg.snapshot_by_id(snapshot_id) if snapshot_id else None
+        schema = self.iceberg.schemas().get(snapshot.schema_id) if snapshot and snapshot.schema_id is not None else None
+        return Layout(self.iceberg.io, self.location, schema or self.iceberg.schema(), self.iceberg.spec(), batch_bytes)
+
+    def evolved(self, columns: Sequence[Column], carried: Mapping[str, str]) -> Schema:
+        """The schema for these columns: the current one if that is already right."""
+        current, metadata = self.iceberg.schema(), self.iceberg.metadata
+        wanted = schemas.build(columns, current, carried, metadata.last_column_id)
+        if wanted.as_struct() == current.as_struct():
+            return current
+        for source_id in {field.source_id for field in self.iceberg.spec().fields} - set(wanted.field_ids):
+            raise RefusedError(
+                f"The table is partitioned by {quote(current.find_field(source_id).name)}, "
+                "which the origin has dropped or given another type.",
+                "Copy the origin into a new table with other partitions. This one is intact.",
+            )
+        return Schema(*wanted.fields, schema_id=max(self.iceberg.schemas()) + 1)
+
+    def parts(self, snapshot_id: int | None = None, where: BooleanExpression | None = None) -> list[Part]:
+        """The data files, without those that statistics show to have no row for `where`."""
+        if (snapshot_id or self.snapshot_id) is None:
+            return []
+        tasks = self.iceberg.scan(where or AlwaysTrue(), snapshot_id=snapshot_id).plan_files()
+        return [
+            Part(
+                path=task.file.file_path,
+                rows=task.file.record_count,
+                size=task.file.file_size_in_bytes,
+                partition=tuple(task.file.partition[index] for index in range(len(task.file.partition))),
+                deletes=tuple(each.file_path for each in task.delete_files),
+            )
+            for task in tasks
+        ]
+
+    def publish(self, commit: Commit, expired: Sequence[int] = ()) -> "LakeTable":
+        properties = {_RUN_ID: commit.run_id, _ROWS: str(commit.contents.rows)}
+        if commit.checkpoint:
+            properties[_CHECKPOINT] = commit.checkpoint.model_dump_json(exclude_none=True)
+        snapshot = write_snapshot(self.iceberg, commit.layout, commit.contents, properties, same_rows=commit.same_rows)
+        updates: list[up.TableUpdate] = []
+        if commit.layout.schema.schema_id != self.iceberg.metadata.current_schema_id:
+            updates += [up.AddSchemaUpdate(schema=commit.layout.schema), up.SetCurrentSchemaUpdate(schema_id=-1)]
+        updates += [
+            up.AddSnapshotUpdate(snapshot=snapshot),
+            up.SetSnapshotRefUpdate(ref_name=MAIN_BRANCH, type=SnapshotRefType.BRANCH, snapshot_id=snapshot.snapshot_id),
+            up.SetPropertiesUpdate(updates={_SHAPE: commit.shape.model_dump_json(exclude_defaults=True)}),
+            # The new snapshot stops those runs as well as their fences did.
+            *(up.RemoveSnapshotRefUpdate(ref_name=name) for name in self.iceberg.refs() if name.startswith(FENCE)),
+            *([up.RemoveSnapshotsUpdate(snapshot_ids=list(expired))] if expired else []),
+        ]
+        return self._commit(updates, up.AssertRefSnapshotId(ref=FENCE + commit.run_id, snapshot_id=None))
+
+    def fence(self, run_id: str) -> "LakeTable":
+        """Makes a commit by that run fail, should it wake up: each commit requires that no such tag exists."""
+        if self.snapshot_id is None or FENCE + run_id in self.iceberg.refs():
+            return self
+        tag = up.SetSnapshotRefUpdate(ref_name=FENCE + run_id, type=SnapshotRefType.TAG, snapshot_id=self.snapshot_id)
+        return self._commit([tag])
+
+    def expire(self, snapshot_ids: Sequence[int]) -> "LakeTable":
+        return self._commit([up.RemoveSnapshotsUpdate(snapshot_ids=list(snapshot_ids))]) if snapshot_ids else self
+
+    def _commit(self, updates: Sequence[up.TableUpdate], *also: up.TableRequirement) -> "LakeTable":
+        """Goes to the catalog directly, so nothing retries it on top of another writer's snapshot."""
+        table, metadata = self.iceberg, self.iceberg.metadata
+        requirements = (
+            up.AssertTableUUID(uuid=metadata.table_uuid),
+            up.AssertRefSnapshotId(ref=MAIN_BRANCH, snapshot_id=self.snapshot_id),
+            up.AssertCurrentSchemaId(current_schema_id=metadata.current_schema_id),
+            *also,
+        )
+        try:
+            response = table.catalog.commit_table(table, requirements, tuple(updates))
+        except CommitFailedException as error:
+            raise ConflictError(f"The table changed before this run could commit: {cause(error)}.", "Run it again.") from None
+        except (ForbiddenError, UnauthorizedError, BadRequestError) as error:
+            raise StorageError(f"The catalog refused the commit: {cause(error)}.", "Check our rights there.") from None
+        except Exception as error:
+            raise OutcomeUnknownError(
+                f"The catalog did not confirm the commit: {cause(error)}.",
+                "Nothing was deleted. Run the statement again: it will ask the catalog what happened.",
+            ) from None
+        kept = {entry.metadata_file for entry in response.metadata.metadata_log}
+        for path in {entry.metadata_file for entry in metadata.metadata_log} - kept:
+            with suppress(OSError):  # The commit stands whatever happens here, and VACUUM finds what is left.
+                table.io.delete(path)
+        return LakeTable(Table(table.name(), response.metadata, response.metadata_location, table.io, table.catalog))
