@@ -1,7 +1,7 @@
 """Items, and the finished ranges that outlive a failed run."""
 
 import time
-from collections import defaultdict
+from collections.abc import Collection
 
 import sqlalchemy as sa
 
@@ -65,9 +65,11 @@ def change(db: sa.Connection, item_id: str, **changes: object) -> Item:
     return changed
 
 
-def finish_range(db: sa.Connection, workspace_id: str, key: str, location: str, finished: FinishedRange) -> None:
-    row = {"id": new_id(), "workspace_id": workspace_id, "resume_key": key, "location": location}
-    db.execute(ranges.insert(), row | {"finished_at": time.time(), "document": finished.model_dump_json()})
+def finish_range(db: sa.Connection, staged_for: Item, location: str, finished: FinishedRange) -> None:
+    workspace = securables.get(db, None, Kind.WORKSPACE, staged_for.workspace)
+    row = {"id": new_id(), "workspace_id": workspace.id, "resume_key": staged_for.staging_key}
+    place = {"catalog": staged_for.catalog, "location": location, "finished_at": time.time()}
+    db.execute(ranges.insert(), row | place | {"document": finished.model_dump_json()})
 
 
 def finished_ranges(db: sa.Connection, key: str) -> list[FinishedRange]:
@@ -79,16 +81,21 @@ def staged_location(db: sa.Connection, key: str) -> str | None:
     return db.execute(sa.select(ranges.c.location).where(ranges.c.resume_key == key).limit(1)).scalar()
 
 
-def forget_ranges(db: sa.Connection, key: str, paths: set[str] | None = None) -> None:
-    """Forgets them all, or those with a file among `paths`."""
+def forget_ranges(db: sa.Connection, key: str, but: Collection[FinishedRange] = ()) -> None:
     for row in db.execute(ranges.select().where(ranges.c.resume_key == key)).all():
-        if paths is None or any(part.path in paths for part in FinishedRange.model_validate_json(row.document).parts):
+        if not but or FinishedRange.model_validate_json(row.document) not in but:
             db.execute(ranges.delete().where(ranges.c.id == row.id))
 
 
-def idle_range_keys(db: sa.Connection, workspace: Securable, since: float) -> dict[str, str]:
-    """The location of each unfinished copy that has finished no range since then, by resume key."""
-    latest: dict[tuple[str, str], float] = defaultdict(float)
-    for row in db.execute(sa.select(ranges).where(ranges.c.workspace_id == workspace.id)):
-        latest[row.resume_key, row.location] = max(latest[row.resume_key, row.location], row.finished_at)
-    return {key: location for (key, location), at in latest.items() if at <= since}
+def forget_idle_ranges(db: sa.Connection, key: str, moment: float) -> bool:
+    """Forgets them if none was finished after the moment."""
+    latest = db.execute(sa.select(sa.func.max(ranges.c.finished_at)).where(ranges.c.resume_key == key)).scalar()
+    if idle := latest is not None and latest <= moment:
+        forget_ranges(db, key)
+    return idle
+
+
+def staging_areas(db: sa.Connection, workspace: Securable) -> list[tuple[str, str | None, str]]:
+    """The key, catalog and location of each set of finished ranges."""
+    query = sa.select(ranges.c.resume_key, ranges.c.catalog, ranges.c.location).distinct()
+    return [(row.resume_key, row.catalog, row.location) for row in db.execute(query.filter_by(workspace_id=workspace.id))]

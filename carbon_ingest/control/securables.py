@@ -81,7 +81,7 @@ def first_owned_by(db: sa.Connection, principal_id: str) -> Securable | None:
 
 
 def create(db: sa.Connection, parent: Securable | None, kind: Kind, name: str, owner_id: str) -> Securable:
-    _check_free(db, parent, kind, name)
+    check_free(db, parent, kind, name)
     made = Securable(new_id(), kind, name, owner_id, parent)
     row = {"id": made.id, "kind": kind, "name": name, "owner_id": owner_id, "created_at": time.time()}
     place = {"workspace_id": [*made.chain()][-1].id, "parent_id": parent.id if parent else ""}
@@ -89,7 +89,7 @@ def create(db: sa.Connection, parent: Securable | None, kind: Kind, name: str, o
     return made
 
 
-def _check_free(db: sa.Connection, parent: Securable | None, kind: Kind, name: str) -> None:
+def check_free(db: sa.Connection, parent: Securable | None, kind: Kind, name: str) -> None:
     if name == WAREHOUSE and kind in (Kind.CONNECTION, Kind.FOREIGN_DATABASE):
         raise AlreadyExistsError(f"{WAREHOUSE} is the warehouse's name.", "Choose another.")
     if taken := occupant(db, parent, kind, name):
@@ -108,7 +108,7 @@ def write(db: sa.Connection, securable_id: str, value: Value) -> None:
 
 
 def move(db: sa.Connection, securable: Securable, parent: Securable, name: str) -> None:
-    _check_free(db, parent, securable.kind, name)
+    check_free(db, parent, securable.kind, name)
     changes = {"parent_id": parent.id, "name": name, "live_name": _live_name(securable.kind, name, parent)}
     db.execute(_UPDATE, {"target": securable.id} | changes)
 

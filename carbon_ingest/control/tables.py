@@ -135,6 +135,7 @@ ranges = Table(
     Column("id", Text, primary_key=True),
     Column("workspace_id", Text, nullable=False),
     Column("resume_key", Text, nullable=False, index=True),
+    Column("catalog", Text),
     Column("location", Text, nullable=False),
     Column("finished_at", Double, nullable=False),
     Column("document", Text, nullable=False),

@@ -11,6 +11,14 @@ def cause(error: BaseException) -> str:
 
 
 @contextmanager
+def using_files() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise StorageError(f"The warehouse failed: {cause(error)}.", "Check its space and our rights there.") from None
+
+
+@contextmanager
 def asking_catalog() -> Iterator[None]:
     """Each kind of catalog raises its own library's errors, and they have no common root."""
     try:

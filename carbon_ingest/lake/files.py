@@ -5,7 +5,7 @@ from array import array
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -47,6 +47,8 @@ class Layout:
     spec: PartitionSpec
     batch_bytes: int
     with_positions: bool = False
+    written: list[str] = field(default_factory=list)
+    """Every file begun, so that those which end up unpublished can be removed."""
 
     @cached_property
     def arrow(self) -> pa.Schema:
@@ -65,7 +67,8 @@ class Layout:
         return bool(self.spec.fields)
 
     def new_path(self, suffix: str = "") -> str:
-        return f"{self.location}/data/{new_id()}{suffix}.parquet"
+        self.written.append(path := f"{self.location}/data/{new_id()}{suffix}.parquet")
+        return path
 
 
 def positions_path(data_path: str) -> str:
@@ -243,6 +246,11 @@ def read(layout: Layout, part: Part, wanted: BitMap, names: Sequence[str] | None
 
 def every_row(part: Part) -> BitMap:
     return BitMap(range(part.rows))
+
+
+def have_positions(layout: Layout, parts: Iterable[Part]) -> bool:
+    """Another engine's orphan removal does not know these files, and may have deleted them."""
+    return all(layout.io.new_input(positions_path(part.path)).exists() for part in parts)
 
 
 def is_whole(layout: Layout, part: Part) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from pyiceberg.exceptions import BadRequestError, CommitFailedException, ForbiddenError, UnauthorizedError
-from pyiceberg.expressions import AlwaysTrue, BooleanExpression
+from pyiceberg.expressions import AlwaysTrue, And, BooleanExpression, GreaterThanOrEqual, LessThanOrEqual
 from pyiceberg.schema import Schema
 from pyiceberg.table import Table
 from pyiceberg.table import update as up
@@ -59,6 +59,10 @@ class LakeTable:
         return self.iceberg.location().rstrip("/")
 
     @property
+    def metadata_location(self) -> str:
+        return self.iceberg.metadata_location
+
+    @property
     def snapshot_id(self) -> int | None:
         current = self.iceberg.current_snapshot()
         return current.snapshot_id if current else None
@@ -109,11 +113,12 @@ class LakeTable:
             for snapshot in sorted(self.iceberg.snapshots(), key=lambda each: -(each.sequence_number or 0))
         ]
 
-    def layout(self, batch_bytes: int, snapshot_id: int | None = None) -> Layout:
+    def layout(self, batch_bytes: int, snapshot_id: int | None = None, *, with_positions: bool = False) -> Layout:
         """The table's present form, or the one that it had at a snapshot."""
         snapshot = self.iceberg.snapshot_by_id(snapshot_id) if snapshot_id else None
         schema = self.iceberg.schemas().get(snapshot.schema_id) if snapshot and snapshot.schema_id is not None else None
-        return Layout(self.iceberg.io, self.location, schema or self.iceberg.schema(), self.iceberg.spec(), batch_bytes)
+        schema = schema or self.iceberg.schema()
+        return Layout(self.iceberg.io, self.location, schema, self.iceberg.spec(), batch_bytes, with_positions)
 
     def evolved(self, columns: Sequence[Column], carried: Mapping[str, str]) -> Schema:
         """The schema for these columns: the current one if that is already right."""
@@ -128,6 +133,17 @@ class LakeTable:
                 "Copy the origin into a new table with other partitions. This one is intact.",
             )
         return Schema(*wanted.fields, schema_id=max(self.iceberg.schemas()) + 1)
+
+    def reshaped(self, columns: Sequence[Column]) -> Schema:
+        """For a table with no snapshot yet: its columns go on wherever they still have their type."""
+        wanted = schemas.build(columns)
+        types = {field.name: str(field.field_type) for field in self.iceberg.schema().fields}
+        same = {field.name: field.name for field in wanted.fields if types.get(field.name) == str(field.field_type)}
+        return self.evolved(columns, same)
+
+    def is_laid_out_as(self, layout: Layout, published: Published) -> bool:
+        same_schema = layout.schema.schema_id == self.iceberg.metadata.current_schema_id
+        return same_schema and published.snapshot_id == self.snapshot_id
 
     def parts(self, snapshot_id: int | None = None, where: BooleanExpression | None = None) -> list[Part]:
         """The data files, without those that statistics show to have no row for `where`."""
@@ -144,6 +160,16 @@ class LakeTable:
             )
             for task in tasks
         ]
+
+    def parts_sharing(self, column: str, others: Sequence[Part]) -> list[Part]:
+        """The files that may have a value of this column that `others` have."""
+        field = next((each for each in self.iceberg.schema().fields if each.name == column), None)
+        stats = [other.stats.get(field.field_id) for other in others] if field else []
+        bounds = [edge for each in stats if each and not each.nulls for edge in (each.lower, each.upper) if edge]
+        if not field or str(field.field_type) not in ("int", "long") or len(bounds) != 2 * len(others):
+            return self.parts()
+        numbers = [int.from_bytes(edge, "little", signed=True) for edge in bounds]
+        return self.parts(where=And(GreaterThanOrEqual(column, min(numbers)), LessThanOrEqual(column, max(numbers))))
 
     def publish(self, commit: Commit, expired: Sequence[int] = ()) -> "LakeTable":
         properties = {_RUN_ID: commit.run_id, _ROWS: str(commit.contents.rows)}

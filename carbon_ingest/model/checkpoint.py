@@ -57,6 +57,8 @@ class Shape(Value):
 
     version: Literal[1] = 1
     relation_oid: int
+    selection: str = ""
+    """Digest of the source and the column list that gave these columns."""
     columns: tuple[Column, ...]
     left_out: dict[int, str] = Field(default_factory=dict)
     """Columns that stay at the origin, by number, so that a rename does not let one through."""

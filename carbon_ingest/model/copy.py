@@ -105,6 +105,8 @@ class SchemaCopy(Value):
     exclude: tuple[str, ...] = ()
     options: CopyOptions = CopyOptions()
     schedule: Schedule | None = None
+    complete: bool = False
+    """Every table has been copied once. Until then the statement that creates it may be run again."""
 
 
 class Order(Value):

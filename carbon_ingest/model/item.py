@@ -60,5 +60,10 @@ class Item(Value):
         return namespace(self.workspace, self.table.schema_name), self.table.name
 
     @property
+    def staging_key(self) -> str:
+        """Finished ranges of a first copy outlive its item; those of a refresh belong to it."""
+        return self.id if self.state is State.LIVE else self.resume_key
+
+    @property
     def is_copy(self) -> bool:
         return self.definition is not None and not self.definition.shape_only

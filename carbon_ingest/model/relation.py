@@ -93,6 +93,7 @@ class Column(Value):
     type: str
     is_list: bool = False
     policy: Policy = "fail"
+    asked: str | None = None
     required: bool = False
     provisional: bool = False
     """The type gives way to a wider one, and the read starts again, if a value does not fit."""

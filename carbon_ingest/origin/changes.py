@@ -6,7 +6,7 @@ from collections.abc import Callable
 from psycopg import sql
 
 from carbon_ingest.model.checkpoint import Mark
-from carbon_ingest.model.relation import OriginColumn
+from carbon_ingest.model.relation import Leaf, OriginColumn
 from carbon_ingest.origin.connect import APPLICATION_NAME, Link
 from carbon_ingest.origin.read import Condition, Scan
 
@@ -63,3 +63,7 @@ def settled(link: Link, marks: list[Mark], pause: Callable[[float], None]) -> li
         if len(ended) == len(marks) or time.monotonic() > deadline:
             return ended
         pause(0.05)
+
+
+def outside(leaves: list[Leaf]) -> Condition:
+    return sql.SQL("tableoid <> ALL({}::oid[])").format([leaf.oid for leaf in leaves])

@@ -118,6 +118,12 @@ def listing(link: Link, schema: str) -> list[Listed]:
     return [Listed(row.relname, _KINDS[row.relkind], *row[2:]) for row in rows]
 
 
+def column_names(link: Link, schema: str, tables: list[str]) -> dict[str, list[str]]:
+    query = SQL("""SELECT relname, ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = c.oid) AS names
+        FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE nspname = %s AND relname = ANY(%s)""")
+    return dict(link.rows(query, schema, tables))
+
+
 def no_such_table(link: Link, schema: str, name: str) -> NotFoundError:
     alike = [each.name for each in listing(link, schema) if each.name.lower() == name.lower()]
     hint = f"Did you mean {dotted(schema, alike[0])}?" if alike else "See SHOW TABLES IN the connection's schema."

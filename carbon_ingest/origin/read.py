@@ -1,6 +1,6 @@
 """Reads rows of one relation as Arrow tables of bounded size, by whichever transport suits each few pages."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeVar
@@ -119,6 +119,12 @@ class Reader:
         query = self.scan.select(joined(self.scan.values), conditions)
         for raws in streamed.fetch(self.link, query, self._widths, self.batch_bytes):
             yield self.decoder.table(raws, None)
+
+    def whole(self, ranges: Iterable[Range]) -> Iterator[pa.Table]:
+        """Every row, by ranges where the relation has them, and with no positions."""
+        if self.scan.relation.no_positions:
+            return self.everything()
+        return (table.drop_columns([POSITION]) for pages in ranges for table in self.rows(pages, 0))
 
     def rows(self, pages: Range, slot: int, *conditions: Condition) -> Iterator[pa.Table]:
         """The rows in a range, with their positions as the last column."""

@@ -80,6 +80,7 @@ def decide(origin: OriginColumn, relation: Relation, policy: Policy = "fail", as
         column = _converted(column, asked)
     may_not_fit = RULES[column.rule].may_not_fit or column.is_list
     return column.but(
+        asked=asked,
         provisional=(column.provisional and not asked) or (policy == "text" and may_not_fit),
         required=origin.not_null and not (may_not_fit and policy in ("null", "clamp")),
     )

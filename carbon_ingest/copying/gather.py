@@ -1,0 +1,168 @@
+"""Reads one instant of the origin into a draft. A first copy, a resume and a refresh are the same catch-up."""
+
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from carbon_ingest.copying.crew import share
+from carbon_ingest.copying.method import Method
+from carbon_ingest.copying.plan import CopyPlan
+from carbon_ingest.items.visit import Visit
+from carbon_ingest.lake.draft import Draft
+from carbon_ingest.lake.files import Writer
+from carbon_ingest.lake.keys import doom_by_key
+from carbon_ingest.lake.places import Places
+from carbon_ingest.lake.table import LakeTable
+from carbon_ingest.model.checkpoint import ITEM_BITS, POSITION, SLOT_SHIFT, FinishedRange, Part, Range
+from carbon_ingest.origin import changes, ranges
+from carbon_ingest.origin.connect import Link
+from carbon_ingest.origin.instant import Instant
+from carbon_ingest.origin.read import Reader
+
+T = TypeVar("T")
+
+
+@dataclass
+class Tally:
+    """What a run has read, over all of its attempts."""
+
+    rows_read: int = 0
+    replaced: Counter[str] = field(default_factory=Counter)
+
+
+def readers_of(plan: CopyPlan, fanout_min_rows: int) -> int:
+    predicate = plan.definition.selection.predicate
+    # Readers share a snapshot but not a clock.
+    if predicate and predicate.reads_clock:
+        return 1
+    return ranges.readers_for(plan.relation, plan.target.readers or plan.definition.options.readers, fanout_min_rows)
+
+
+class Gatherer:
+    def __init__(
+        self, visit: Visit, instant: Instant, plan: CopyPlan, draft: Draft, slots: dict[str, int], tally: Tally
+    ) -> None:
+        self.visit, self.instant, self.plan, self.draft, self.slots, self.tally = visit, instant, plan, draft, slots, tally
+        self.scan = plan.scan
+        self.fanout = visit.run.planes.settings.fanout_min_rows
+        self.readers = readers_of(plan, self.fanout)
+        self._lock = threading.Lock()
+        self._seen = 0
+
+    def everything(self, staged: Sequence[FinishedRange], finished: Callable[[Range, list[Part]], None]) -> None:
+        """Catches up on the ranges that an earlier attempt finished, and reads the rest."""
+        self.draft.doom_held()
+        if self.plan.relation.no_positions:
+            return self._share([None], lambda reader, writer, _: self._write(writer, reader.everything()))
+        parts = [part for each in staged for part in each.parts]
+        self.draft.added += parts
+        horizons = {each.range: each.horizon for each in staged}
+        return self._by_position(self._ranges(horizons), parts, horizons, finished)
+
+    def catch_up(self, method: Method) -> None:
+        spans = self._ranges()
+        horizons = {each: method.horizon for each in spans if each.leaf in method.known_leaves and method.horizon}
+        self._by_position(spans, self.draft.held, horizons, None)
+
+    def by_key(self, method: Method, table: LakeTable) -> None:
+        """Leaves that are new to us are read whole: their rows can be of any age and have any cursor."""
+        plan, relation = self.plan, self.plan.relation
+        young = [changes.written_since(method.horizon)] if method.horizon else []
+        spans: list[Range | None] = [] if relation.no_positions else [*self._ranges()]
+        if method.watermark or relation.no_positions:
+            spans = [None, *(each for each in spans if each and each.leaf not in method.known_leaves)]
+            young += [changes.from_watermark(plan.cursor, method.watermark)] if method.watermark else []
+            if fresh := [leaf for leaf in relation.leaves if len(spans) > 1 and leaf.identity not in method.known_leaves]:
+                young.append(changes.outside(fresh))
+
+        def read(reader: Reader, writer: Writer, span: Range | None) -> None:
+            conditions = young if span is None or span.leaf in method.known_leaves else []
+            self._write(writer, reader.rows(span, 0, *conditions) if span else reader.everything(*conditions))
+
+        self._share(spans, read)
+        draft, key = self.draft, plan.shape.key or (plan.cursor.name,)
+        if draft.added:
+            renamed = plan.carried.get(key[0]) != key[0]
+            candidates = draft.held if renamed else table.parts_sharing(key[0], draft.added)
+            doom_by_key(draft, candidates, key, draft.read(draft.added, key), matching=True, unique=bool(plan.shape.key))
+        if not plan.definition.options.keeps_deleted:
+            named = {column.name: column for column in plan.shape.columns}
+            reader = Reader(self.instant.link, replace(self.scan, columns=tuple(named[each] for each in key)), self._batch)
+            keys = reader.whole(self._ranges())
+            doom_by_key(draft, draft.held, key, keys, matching=False, unique=False)
+
+    @property
+    def _batch(self) -> int:
+        return self.draft.layout.batch_bytes
+
+    def _ranges(self, kept: Iterable[Range] = ()) -> list[Range]:
+        return ranges.divide(self.plan.relation, self.readers, self.fanout, kept)
+
+    def _by_position(
+        self,
+        spans: list[Range],
+        held: Sequence[Part],
+        horizons: dict[Range, int],
+        finished: Callable[[Range, list[Part]], None] | None,
+    ) -> None:
+        """A row written before its range's horizon is one that we hold. Others are fetched, and the rest are gone."""
+        spans.sort(key=lambda each: (self.slots[each.leaf], each.start))
+        edges = [
+            tuple(self.slots[each.leaf] << SLOT_SHIFT | page << ITEM_BITS for page in (each.start, each.end))
+            for each in spans
+        ]
+        bare, steady = replace(self.scan, columns=()), self.plan.is_steady
+
+        def read(reader: Reader, writer: Writer, index: int) -> None:
+            span, slot = spans[index], self.slots[spans[index].leaf]
+            if (horizon := horizons.get(span)) is None:
+                own = Writer(self.draft.layout)
+                self._write(own, reader.rows(span, slot))
+                self.draft.added += (parts := own.close())
+                if finished and len(spans) > 1:
+                    finished(span, parts)
+                return
+            young = changes.written_since(horizon)
+            lister = Reader(reader.link, bare, self._batch)
+            # Under a steady predicate the old rows can only have become fewer, so equal counts mean equal rows.
+            total, fresh = reader.count(span, young) if steady else (None, 1)
+            if total is None or total - fresh != places.counts[index]:
+                listed = [table[POSITION].to_numpy() for table in lister.rows(span, slot, changes.written_before(horizon))]
+                if not places.keep_only(index, np.concatenate([np.empty(0, np.int64), *listed])):
+                    return self._write(writer, reader.rows(span, slot))
+            self._advance(places.counts[index], 0)
+            if fresh:
+                self._write(writer, reader.rows(span, slot, young))
+
+        with Places(self.draft, held, [(start, end) for start, end in edges]) as places:
+            # Unread ranges go first: each one that is finished is safe from the next failure.
+            self._share(sorted(range(len(spans)), key=lambda index: spans[index] in horizons), read)
+
+    def _share(self, tasks: Sequence[T], read: Callable[[Reader, Writer, T], None]) -> None:
+        def work(link: Link, mine: Iterator[T]) -> None:
+            reader, writer = Reader(link, self.scan, self._batch), Writer(self.draft.layout)
+            for task in mine:
+                read(reader, writer, task)
+            self.draft.added += writer.close()
+            with self._lock:
+                self.tally.replaced += reader.decoder.replaced
+
+        share(self.visit, self.instant, self.readers, tasks, work)
+
+    def _write(self, writer: Writer, tables: Iterable[pa.Table]) -> None:
+        for table in tables:
+            self._advance(table.num_rows, table.num_rows)
+            writer.write(table)
+
+    def _advance(self, seen: int, fetched: int) -> None:
+        self.visit.run.pause()
+        with self._lock:
+            self._seen += seen
+            self.tally.rows_read += fetched
+        expected = None if self.scan.predicate else self.plan.relation.estimated_rows or None
+        self.visit.run.observer.progress(str(self.plan.target.table), self._seen, expected)

@@ -1,0 +1,262 @@
+"""Brings one table to one instant of its origin, with one commit or none."""
+
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+
+from carbon_ingest.control import registry, runs
+from carbon_ingest.copying import method as methods
+from carbon_ingest.copying.gather import Gatherer, Tally, readers_of
+from carbon_ingest.copying.plan import CopyPlan, Outcome, Status, make_plan
+from carbon_ingest.copying.survey import survey
+from carbon_ingest.errors import OutcomeUnknownError, PassingError
+from carbon_ingest.items import upkeep
+from carbon_ingest.items.visit import Visit
+from carbon_ingest.lake import compare, files, merge
+from carbon_ingest.lake.draft import Draft
+from carbon_ingest.lake.faults import using_files
+from carbon_ingest.lake.files import Layout
+from carbon_ingest.lake.table import Commit, LakeTable
+from carbon_ingest.model.checkpoint import Checkpoint, FinishedRange, Mark, Part, Range
+from carbon_ingest.model.item import Item, LastRun, Published, State
+from carbon_ingest.model.names import quote
+from carbon_ingest.model.relation import Column
+from carbon_ingest.model.value import digest
+from carbon_ingest.origin import changes, types
+from carbon_ingest.origin.connect import Link
+from carbon_ingest.origin.decode import Outgrown
+from carbon_ingest.origin.instant import Instant, instant
+
+ATTEMPTS = 5
+"""In a row, without finishing a range."""
+
+
+def back_off(failures: int) -> float:
+    return 0.1 * 3.0 ** (failures - 1)
+
+
+@dataclass(frozen=True)
+class _Read:
+    draft: Draft
+    method: methods.Method
+    checkpoint: Checkpoint
+
+
+class Load:
+    """The caller holds the item's lease."""
+
+    def __init__(self, visit: Visit, plan: CopyPlan, item: Item, on_range: Callable[[FinishedRange], None]) -> None:
+        self.visit, self.run, self.plan, self.item, self.on_range = visit, visit.run, plan, item, on_range
+        self.planes = visit.run.planes
+        self.tally = Tally()
+        self._widened: dict[str, Column] = {}
+        self._written: list[str] = []
+        self._staged: set[str] = set()
+        self._failures = 0
+
+    def execute(self) -> Outcome:
+        began, item = time.monotonic(), self.item
+        with using_files():
+            table = self.planes.lake(item.catalog).open(item)
+            published = upkeep.current(item, table)
+            if table.has_run(self.run.id) and published:
+                return self._record(published, "refreshed", began, table)
+            if not self.plan.target.full:
+                upkeep.refuse_foreign_change(item, table)
+            elif change := table.foreign_change(item.published):
+                self._say(f"Replacing the work of another Iceberg writer, which {change}. History keeps it.")
+            try:
+                as_of, read = self._read_with_retries(table, published)
+                status, published = self._publish(table, published, read)
+            except OutcomeUnknownError:
+                raise
+            except BaseException:
+                with suppress(OSError):
+                    files.delete(table.iceberg.io, set(self._written) - self._staged)
+                raise
+        for name, count in self.tally.replaced.items():
+            policy = next(column.policy for column in self.plan.shape.columns if column.name == name)
+            became = "NULL" if policy == "null" else "the nearest bound, or NULL where there is none"
+            self._say(f"{count:,} unrepresentable value{'s' * (count != 1)} in {quote(name)} became {became}.")
+        return self._record(published.but(as_of=as_of), status, began, table, read.method.why_all)
+
+    def _say(self, text: str) -> None:
+        self.run.observer.notice(f"{self.plan.target.table}: {text}")
+
+    def _read_with_retries(self, table: LakeTable, published: Published | None) -> tuple[datetime, _Read]:
+        while True:
+            try:
+                self.visit.reserve(1)
+                with self.visit.link() as link:
+                    marks = self._marks(link, published)
+                    with self._instant(link) as now:
+                        as_of = datetime.now(UTC)
+                        return as_of, self._read(now, table, published, marks)
+            except Outgrown as outgrown:
+                self._widen(outgrown)
+            except PassingError as error:
+                self._failures += 1
+                if self._failures == ATTEMPTS:
+                    raise
+                self._say(f"{error.message} Trying again from the last finished range.")
+                self.run.pause(back_off(self._failures))
+            self.tally.replaced.clear()
+
+    def _instant(self, link: Link) -> AbstractContextManager[Instant]:
+        shape_only = self.plan.definition.shape_only
+        return instant(link, self.plan.relation, row_security=self.plan.accepts_row_security or shape_only)
+
+    def _widen(self, outgrown: Outgrown) -> None:
+        if outgrown.needs_text:
+            note = "text: it holds a value that its own type cannot"
+            self._widened[outgrown.column.name] = types.as_text(outgrown.column, note)
+            return
+        with suppress(PassingError), self.visit.link() as link, self._instant(link) as now:
+            self._widened |= survey(now, self.plan, self.planes.batch_bytes())
+
+    def _marks(self, link: Link, published: Published | None) -> tuple[str | None, Mark | None]:
+        """The watermark to record, and the mark that is not safe yet. Both are settled before the snapshot."""
+        plan = self.plan
+        if not plan.definition.options.by_cursor:
+            return None, None
+        before = published.checkpoint if published and not plan.target.full else None
+        before = before if before and (before.reading, before.epoch) == (plan.reading, plan.relation.epoch) else None
+        newest = changes.take_mark(link, plan.scan, plan.cursor, plan.lookback, row_security=plan.accepts_row_security)
+        marks = [mark for mark in (before and before.pending, newest) if mark]
+        # A timestamp's lookback is taken off its value. A sequence's is time that must pass.
+        wait = plan.lookback if plan.definition.options.strategy == "sequence" else 0
+        safe = [mark for mark in changes.settled(link, marks, self.run.pause) if time.time() - mark.at >= wait]
+        watermark = safe[-1].value if safe else before.watermark if before else None
+        later = marks[marks.index(safe[-1]) + 1 :] if safe else marks
+        return watermark, later[0] if later else None
+
+    def _read(
+        self, now: Instant, table: LakeTable, published: Published | None, marks: tuple[str | None, Mark | None]
+    ) -> _Read:
+        # The origin may have changed since it was described; under the lock it no longer can.
+        self.plan = plan = make_plan(self.plan.target, now.relation, self.item, published, self._widened)
+        compacted = published is not None and published.snapshot_id != table.snapshot_id
+        method = methods.choose(plan, published, now.next_xid, compacted_elsewhere=compacted)
+        batch_bytes = self.planes.batch_bytes(readers_of(plan, self.planes.settings.fanout_min_rows))
+        layout = replace(
+            table.layout(batch_bytes),
+            schema=table.evolved(plan.shape.columns, plan.carried) if published else table.reshaped(plan.shape.columns),
+            with_positions=method.kind != "merge by key" and not plan.relation.no_positions,
+            written=self._written,
+        )
+        form = digest(layout.digest, table.snapshot_id, plan.reading, plan.shape.model_dump_json())
+        staged = self._usable_ranges(now, layout, form) if method.kind == "replace" else []
+        before = published.checkpoint if published else None
+        slots = methods.slots_for(plan.relation, before, {each.range.leaf: each.slot for each in staged})
+
+        def finished(span: Range, parts: list[Part]) -> None:
+            epoch, slot = plan.relation.epoch, slots[span.leaf]
+            done = FinishedRange(range=span, slot=slot, epoch=epoch, horizon=now.horizon, layout=form, parts=tuple(parts))
+            with self.run.control.transaction() as db:
+                runs.check_lease(db, self.item.id, self.run.id)
+                registry.finish_range(db, self.item, layout.location, done)
+            self._staged.update(part.path for part in parts)
+            self._failures = 0
+            self.on_range(done)
+
+        draft = Draft(layout, self.planes.settings.memory_limit, self.planes.scratch, table.parts())
+        gatherer = Gatherer(self.visit, now, plan, draft, slots, self.tally)
+        if method.kind == "catch up" and not files.have_positions(layout, draft.held):
+            method = methods.Method("replace", "files that say where its rows are at the origin have been deleted")
+        if plan.definition.shape_only:
+            pass
+        elif method.kind == "replace":
+            gatherer.everything(staged, finished)
+        elif method.kind == "catch up":
+            gatherer.catch_up(method)
+        else:
+            gatherer.by_key(method, table)
+        checkpoint = Checkpoint(
+            run_id=self.run.id,
+            epoch=plan.relation.epoch,
+            horizon=now.horizon,
+            slots=slots,
+            has_positions=layout.with_positions,
+            reading=plan.reading,
+            watermark=marks[0],
+            pending=marks[1],
+        )
+        return _Read(draft, method, checkpoint)
+
+    def _usable_ranges(self, now: Instant, layout: Layout, form: str) -> list[FinishedRange]:
+        key, leaves = self.item.staging_key, {leaf.identity for leaf in now.relation.leaves}
+        with self.run.control.reading() as db:
+            found = registry.finished_ranges(db, key)
+        usable = [
+            each
+            for each in found
+            if each.layout == form
+            and each.range.leaf in leaves
+            and not any(column.origin.prints_names for column in self.plan.shape.columns)
+            and not methods.horizon_doubt(each.epoch, each.horizon, now.relation, now.next_xid)
+            and all(files.is_whole(layout, part) for part in each.parts)
+        ]
+        if len(usable) < len(found):
+            with self.run.control.transaction() as db:
+                registry.forget_ranges(db, key, but=usable)
+        if usable and not self.tally.rows_read:
+            self._say(f"Resuming: {sum(part.rows for each in usable for part in each.parts):,} rows were already read.")
+        self._staged = {part.path for each in usable for part in each.parts}
+        self._written += self._staged
+        return usable
+
+    def _publish(self, table: LakeTable, published: Published | None, read: _Read) -> tuple[Status, Published]:
+        plan, draft = self.plan, read.draft
+        for notice in plan.notices:
+            self._say(notice)
+        if read.method.why_all:
+            self._say(f"Every row was read and compared, because {read.method.why_all}.")
+        if published and (standing := self._if_unchanged(table, published, read)):
+            self._staged = set()
+            with self.run.control.transaction() as db:
+                registry.forget_ranges(db, self.item.staging_key)
+            files.delete(draft.layout.io, self._written)
+            return "unchanged", standing
+        contents = merge.arrange(draft, self.run.pause, position_deletes=plan.definition.options.position_deletes)
+        commit = Commit(self.run.id, draft.layout, contents, plan.shape, read.checkpoint)
+        return "refreshed", upkeep.publish(self.run, self.item, table, commit)
+
+    def _if_unchanged(self, table: LakeTable, published: Published, read: _Read) -> Published | None:
+        """What to record if the table already has these rows, so that no snapshot is needed."""
+        draft, before = read.draft, published.checkpoint
+        if self.plan.target.full or before is None or not table.is_laid_out_as(draft.layout, published):
+            return None
+        if not self.plan.definition.options.position_deletes and any(part.deletes for part in draft.held):
+            return None
+        placed = before.has_positions and (read.method.kind == "catch up" or files.have_positions(draft.layout, draft.held))
+        difference = compare.difference(draft, held_positions=placed)
+        if difference is compare.Difference.NONE:
+            return published.but(shape=self.plan.shape, checkpoint=read.checkpoint)
+        # Rows were rewritten with the same values. The old checkpoint still finds them, unless their leaf is new.
+        if difference is compare.Difference.POSITIONS and read.method.kind == "catch up":
+            return published if read.checkpoint.slots == before.slots else None
+        return None
+
+    def _record(self, published: Published, status: Status, began: float, table: LakeTable, note: str | None = None) -> Outcome:
+        item, target = self.item, self.plan.target
+        status = "copied" if target.is_new else status
+        last_run = LastRun(run_id=self.run.id, at=datetime.now(UTC), status=status)
+        with self.run.control.transaction() as db:
+            if runs.holder(db, item.id)[0] == self.run.id:
+                registry.forget_ranges(db, item.staging_key)
+                changed = {"published": published, "definition": self.plan.definition, "last_run": last_run}
+                registry.change(db, item.id, state=State.LIVE, location=table.location, **changed)
+                runs.release(db, item.id, self.run.id)
+            elif item.state is not State.LIVE:
+                runs.check_lease(db, item.id, self.run.id)
+        return Outcome(
+            table=target.table,
+            status=status,
+            item_id=item.id,
+            rows_read=self.tally.rows_read,
+            snapshot_id=published.snapshot_id,
+            seconds=time.monotonic() - began,
+            note=f"read in full because {note}" if note else "",
+        )

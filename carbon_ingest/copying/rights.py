@@ -1,0 +1,82 @@
+"""What an order needs, from whom. A refresh is asked for by one principal and reads with its owner's rights."""
+
+from dataclasses import dataclass
+
+from carbon_ingest.control import access, connections, principals, registry, securables
+from carbon_ingest.control.database import Db
+from carbon_ingest.errors import AlreadyExistsError, RefusedError
+from carbon_ingest.model.access import Actor, Kind, Privilege, Securable
+from carbon_ingest.model.copy import CopyDefinition, Order, SchemaCopy
+from carbon_ingest.model.item import Item
+from carbon_ingest.model.names import WAREHOUSE, dotted
+
+Need = tuple[Actor, Privilege, Securable]
+
+
+@dataclass(frozen=True)
+class Rights:
+    action: str
+    actor: Actor
+    reader: Actor
+    connection: Securable
+    needs: list[Need]
+    """The first is the right to read."""
+
+    def check(self, db: Db) -> None:
+        for actor, privilege, securable in reversed(self.needs):
+            access.require(db, actor, privilege, securable, self.action)
+
+
+def definition_of(item: Item) -> CopyDefinition:
+    if item.definition is None or not item.is_copy:
+        raise RefusedError(f"{item.table} is not a copy of an origin.", "See SHOW COPIES.")
+    return item.definition
+
+
+def schema_copy_of(db: Db, schema: Securable) -> SchemaCopy:
+    if found := securables.document(db, schema.id, SchemaCopy):
+        return found
+    raise RefusedError(f"{schema.full_name} is not a copy of an origin's schema.", "Name its tables one at a time.")
+
+
+def through_owner(
+    db: Db, actor: Actor, action: str, privilege: Privilege, owned: Securable, bound: tuple[str, str]
+) -> Rights:
+    """The actor needs the privilege on what is owned; the origin is read by its owner."""
+    access.check(db, actor, privilege, owned, action)
+    owner = actor if actor.id == owned.owner_id else principals.actor_by_id(db, owned.owner_id, actor.name)
+    assert owner is not None
+    connection = connections.bound(db, *bound)
+    return Rights(action, actor, owner, connection, [(owner, Privilege.USE_CONNECTION, connection), (actor, privilege, owned)])
+
+
+def rights_of(db: Db, order: Order) -> Rights:
+    actor = principals.actor(db, order.workspace, order.principal, order.via)
+    if order.definition:
+        source = order.definition.source
+        schema = registry.schema(db, actor, order.schema_name, "CREATE TABLE")
+        connection = connections.bound(db, source.connection_id, source.connection)
+        needs = [(actor, Privilege.USE_CONNECTION, connection), (actor, Privilege.CREATE_TABLE, schema)]
+        return Rights("CREATE TABLE", actor, actor, connection, needs)
+    if order.table is not None:
+        table, item = registry.live(db, actor, order.target, "REFRESH")
+        access.check(db, actor, Privilege.MODIFY, table, "REFRESH")
+        source = definition_of(item).source
+        return through_owner(db, actor, "REFRESH", Privilege.MODIFY, table, (source.connection_id, source.connection))
+    if (asked := order.schema_copy) is None:
+        schema = registry.schema(db, actor, order.schema_name, "REFRESH")
+        access.check(db, actor, Privilege.MODIFY, schema, "REFRESH")
+        copy = schema_copy_of(db, schema)
+        return through_owner(db, actor, "REFRESH", Privilege.MODIFY, schema, (copy.connection_id, copy.connection))
+    connection = connections.bound(db, asked.connection_id, asked.connection)
+    needs = [(actor, Privilege.USE_CONNECTION, connection), (actor, Privilege.CREATE_SCHEMA, actor.workspace)]
+    if existing := securables.find(db, actor.workspace, Kind.SCHEMA, order.schema_name):
+        access.check(db, actor, Privilege.CREATE_SCHEMA, actor.workspace, "CREATE SCHEMA")
+        stored = securables.document(db, existing.id, SchemaCopy)
+        same = stored and (stored.connection_id, stored.schema_name) == (asked.connection_id, asked.schema_name)
+        if not stored or not same or (stored.complete and not order.if_not_exists):
+            name = dotted(WAREHOUSE, order.schema_name)
+            hint = f"REFRESH SCHEMA {name} brings it up to date." if same else "Choose another name."
+            raise AlreadyExistsError(f"The schema {name} already exists.", hint)
+        needs.append((actor, Privilege.OWNERSHIP, existing))
+    return Rights("CREATE SCHEMA", actor, actor, connection, needs)

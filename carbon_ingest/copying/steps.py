@@ -1,0 +1,268 @@
+"""The five steps of every copy, as plain functions. One table's failure does not stop the others."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+
+from carbon_ingest.control import access, connections, credentials, principals, registry, runs, securables, vending
+from carbon_ingest.control.database import Db
+from carbon_ingest.copying import targets
+from carbon_ingest.copying.load import Load
+from carbon_ingest.copying.phantoms import settle
+from carbon_ingest.copying.plan import CopyPlan, Outcome, Target, Work, make_plan
+from carbon_ingest.copying.rights import definition_of, rights_of
+from carbon_ingest.errors import (
+    AlreadyExistsError,
+    CancelledError,
+    CarbonError,
+    ConflictError,
+    DeniedError,
+    NotFoundError,
+    OutcomeUnknownError,
+)
+from carbon_ingest.items.planes import Planes
+from carbon_ingest.items.run import Run
+from carbon_ingest.items.visit import Vend, Visit
+from carbon_ingest.model.access import Kind, Privilege
+from carbon_ingest.model.checkpoint import FinishedRange
+from carbon_ingest.model.connection import Ticket
+from carbon_ingest.model.copy import Order, SchemaCopy
+from carbon_ingest.model.item import Item, LastRun, State
+from carbon_ingest.model.names import TableName, namespace
+from carbon_ingest.model.observer import Observer
+from carbon_ingest.model.value import digest
+from carbon_ingest.origin import inspect
+from carbon_ingest.origin.faults import Unreachable
+
+
+class CopyRun(Run):
+    def __init__(self, planes: Planes, run_id: str, observer: Observer, order: Order, vend: Vend | None = None) -> None:
+        super().__init__(planes, run_id, observer)
+        self.order, self.vend = order, vend
+        self.errors: dict[TableName, CarbonError] = {}
+        """Kept apart from the outcomes, which are stored, because they may hold row values."""
+
+    @contextmanager
+    def isolating(self, table: TableName, outcomes: list[Outcome]) -> Iterator[None]:
+        """In a schema copy, turns one table's failure into its outcome. What would fail them all is raised."""
+        try:
+            yield
+        except CarbonError as error:
+            self.errors[table] = error
+            outcomes.append(Outcome(table=table, status="failed", note=error.public))
+            self.observer.finished(str(table), "failed")
+            if self.order.table is not None or self.stopped or isinstance(error, CancelledError | DeniedError | Unreachable):
+                raise
+
+
+def authorize(run: CopyRun) -> Ticket:
+    with run.control.transaction() as db:
+        rights = rights_of(db, run.order)
+        rights.check(db)
+        return vending.issue(db, run.id, rights.reader, rights.connection, rights.needs)
+
+
+def describe_origin(run: CopyRun, ticket: Ticket) -> Work:
+    """Creates nothing."""
+    plans: list[CopyPlan] = []
+    with Visit(run, ticket, run.vend) as visit:
+        found = _targets(run, visit)
+        outcomes = [each for each in found if isinstance(each, Outcome)]
+        for target in (each for each in found if isinstance(each, Target)):
+            with run.isolating(target.table, outcomes):
+                plans.append(plan_for(visit, target))
+    return Work(ticket=ticket, plans=tuple(plans), outcomes=tuple(outcomes))
+
+
+def _targets(run: CopyRun, visit: Visit) -> list[Target | Outcome]:
+    with run.control.reading() as db:
+        if run.order.table is not None:
+            return [targets.of_table(db, run.order)]
+        copy = targets.schema_copy(db, run.order)
+    visit.reserve(1)
+    with visit.link() as link, link.transaction():
+        listing = inspect.listing(link, copy.schema_name)
+        if not copy.complete:
+            named = [each.name for each in listing if any(one.startswith(each.name + ".") for one in copy.exclude)]
+            targets.check_exclusions(copy, listing, inspect.column_names(link, copy.schema_name, named))
+    with run.control.reading() as db:
+        return targets.of_schema(db, run.order, copy, listing, visit.ticket.principal)
+
+
+def plan_for(visit: Visit, target: Target) -> CopyPlan:
+    source, item = target.definition.source, None
+    if target.item_id:
+        with visit.run.control.reading() as db:
+            item = registry.item(db, target.item_id)
+    visit.reserve(1)
+    with visit.link() as link, link.transaction(row_security=target.definition.options.row_security == "accept"):
+        relation = inspect.describe(link, source.schema_name, source.table)
+        plan = make_plan(target, relation, item, item.published if item else None)
+        if plan.definition.selection.predicate:
+            plan.scan.check(link)
+    return plan
+
+
+def create_table(run: CopyRun, work: Work) -> Work:
+    """Registers each new item as pending, which locks its name, and creates its empty table."""
+    order, outcomes, plans = run.order, list(work.outcomes), []
+    if order.schema_copy:
+        _create_schema(run, order.schema_copy)
+    if not any(plan.target.is_new for plan in work.plans):
+        return work
+    lake = run.planes.lake(run.planes.settings.catalog)
+    stamp = lake.prepare(namespace(order.workspace, order.schema_name))
+    for plan in work.plans:
+        run.pause()
+        with run.isolating(plan.target.table, outcomes):
+            item = _register(run, work.ticket, plan, stamp) if plan.target.is_new else None
+            if isinstance(item, Outcome):
+                outcomes.append(item)
+                continue
+            if item and item.state is State.PENDING:
+                lake.create(item, plan.shape.columns, plan.definition.partitioning)
+            plans.append(plan.but(target=plan.target.but(item_id=item.id)) if item else plan)
+    return work.but(plans=tuple(plans), outcomes=tuple(outcomes))
+
+
+def _create_schema(run: CopyRun, copy: SchemaCopy) -> None:
+    with run.control.transaction() as db:
+        actor = rights_of(db, run.order).actor
+        schema = targets.schema_of(db, run.order)
+        if schema is None:
+            schema = securables.create(db, actor.workspace, Kind.SCHEMA, run.order.schema_name, actor.id)
+            access.record(db, actor, "CREATE SCHEMA", schema, f"run {run.id}")
+            securables.write(db, schema.id, copy)
+        securables.write(db, schema.id, targets.schema_copy(db, run.order))
+
+
+def _resume_key(db: Db, run: CopyRun, ticket: Ticket, plan: CopyPlan) -> str:
+    """The same copy resumes, and no other adopts its ranges."""
+    owner = principals.actor(db, ticket.workspace, ticket.principal)
+    login = credentials.get(db, owner.workspace, connections.options_of(db, ticket.connection_id).credential).login
+    definition = plan.target.definition
+    what = (definition.source.schema_name, definition.source.table, definition.selection.model_dump_json())
+    return digest(owner.id, ticket.connection_id, login, run.planes.settings.catalog, str(plan.target.table), what)
+
+
+def _register(run: CopyRun, ticket: Ticket, plan: CopyPlan, stamp: str) -> Item | Outcome:
+    target, catalog = plan.target, run.planes.settings.catalog
+    pointer = (namespace(ticket.workspace, target.table.schema_name), target.table.name)
+    while True:
+        occupied = run.planes.lake(catalog).find(pointer, stamp)
+        with run.control.transaction() as db:
+            owner = principals.actor(db, ticket.workspace, ticket.principal, run.order.via)
+            schema = securables.get(db, owner.workspace, Kind.SCHEMA, target.table.schema_name)
+            key, found = _resume_key(db, run, ticket, plan), registry.find(db, schema, target.table.name)
+            if found is None and occupied is None:
+                reason = access.check(db, owner, Privilege.CREATE_TABLE, schema, "CREATE TABLE")
+                table = securables.create(db, schema, Kind.TABLE, target.table.name, owner.id)
+                item = Item(
+                    id=table.id,
+                    workspace=ticket.workspace,
+                    table=target.table,
+                    catalog=catalog,
+                    catalog_stamp=stamp,
+                    location=registry.staged_location(db, key),
+                    definition=plan.definition,
+                    schedule=target.schedule,
+                    resume_key=key,
+                    created_at=datetime.now(UTC),
+                )
+                securables.write(db, item.id, item)
+                runs.lease(db, item.id, run.id)
+                access.record(db, owner, "CREATE TABLE", table, f"{reason}; run {run.id}")
+                return item
+        if found is None:
+            if run.planes.lake(catalog).find(pointer, stamp) is None:
+                continue
+            raise AlreadyExistsError(
+                f"The catalog has a table {'.'.join(pointer)} that was not made here.", "Choose another name, or drop it there."
+            )
+        if found[1].state is State.LIVE:
+            return targets.already_there(run.order, found[1])
+        held = run.take(found[1].id)
+        settled = settle(run, held) if held else None
+        if held and settled and held.state is not State.LIVE and (settled.state, settled.resume_key) == (State.LIVE, key):
+            return settled  # Our own earlier run committed and died. This one catches up on it.
+        if settled:
+            run.release(settled.id)
+        if settled and settled.state is State.IN_DOUBT:
+            raise OutcomeUnknownError(
+                f"An earlier copy into {target.table} is in doubt: its catalog does not say whether it exists.",
+                "Nothing was deleted. Run the statement again once that catalog answers.",
+            )
+
+
+def merge_load(
+    run: CopyRun, work: Work, outcomes: list[Outcome], report: Callable[[TableName, FinishedRange | Outcome], None]
+) -> None:
+    """Appends to `outcomes`, so that the caller has those of the finished tables whatever happens."""
+    if not work.plans:
+        return
+    with Visit(run, work.ticket, run.vend) as visit:
+        for plan in work.plans:
+            table = plan.target.table
+            with run.isolating(table, outcomes):
+                outcomes.append(_load(visit, plan, lambda done, table=table: report(table, done)))  # type: ignore[misc]
+                run.observer.finished(str(table), outcomes[-1].status)
+                report(table, outcomes[-1])
+
+
+def _load(visit: Visit, plan: CopyPlan, on_range: Callable[[FinishedRange], None]) -> Outcome:
+    run, target = visit.run, plan.target
+    assert target.item_id is not None
+    if target.is_new:
+        with run.control.reading() as db:
+            runs.check_lease(db, target.item_id, run.id)
+            pending = registry.item(db, target.item_id)
+        return Load(visit, plan, pending, on_range).execute()
+    item = run.take(target.item_id, wait=False)
+    if item is None:
+        # The run that we are about to wait for may need our readers.
+        visit.rest()
+        item = run.take(target.item_id)
+    if item is None:
+        raise NotFoundError(f"The table {target.table} was dropped meanwhile.")
+    definition = definition_of(item)
+    if definition.source.connection_id != visit.ticket.connection_id:
+        raise ConflictError(f"{target.table} was given another source meanwhile.", "Run the statement again.")
+    # The run that we waited for, or an ALTER, may have changed the definition.
+    return Load(visit, plan.but(target=target.but(definition=definition)), item, on_range).execute()
+
+
+def schema_failure(failed: list[Outcome], of: int) -> CarbonError:
+    first = f"{failed[0].table}: {failed[0].note}"
+    return CarbonError(f"{len(failed)} of {of} tables failed. {first}", "Run the statement again to finish the rest.")
+
+
+def compensate_if_phantom(run: CopyRun, outcomes: list[Outcome], error: BaseException | None) -> list[Outcome]:
+    """Settles whatever the run still holds, notes its failures, and ends it."""
+    final = {outcome.table: outcome for outcome in outcomes}
+    if error and run.order.table is not None and not isinstance(error, DeniedError):
+        note = error.public if isinstance(error, CarbonError) else f"The run was stopped by {type(error).__name__}."
+        final.setdefault(run.order.target, Outcome(table=run.order.target, status="failed", note=note))
+    with run.control.reading() as db:
+        held = [registry.item(db, item_id) for item_id in runs.leased_by(db, run.id)]
+    for item in held:
+        with suppress(ConflictError):
+            settled = settle(run, item)
+            if item.state is not State.LIVE and settled and settled.published:
+                run.errors.pop(item.table, None)
+                snapshot_id = settled.published.snapshot_id
+                final[item.table] = Outcome(table=item.table, status="copied", item_id=item.id, snapshot_id=snapshot_id)
+            # A commit whose outcome is unknown may still arrive. The next run finds this lease, and fences it off.
+            if not isinstance(run.errors.get(item.table), OutcomeUnknownError):
+                run.release(item.id)
+    with run.control.transaction() as db:
+        schema = targets.schema_of(db, run.order)
+        for outcome in final.values():
+            found = registry.find(db, schema, outcome.table.name) if schema and outcome.status == "failed" else None
+            if found and run.order.definition is None:
+                failure = LastRun(run_id=run.id, at=datetime.now(UTC), status="failed", error=outcome.note)
+                registry.change(db, found[1].id, last_run=failure)
+        copy = securables.document(db, schema.id, SchemaCopy) if schema and run.order.table is None else None
+        if schema and copy and error is None:
+            securables.write(db, schema.id, copy.but(complete=True))
+        runs.end(db, run.id)
+    return sorted(final.values(), key=lambda outcome: outcome.table.name)

@@ -1,0 +1,29 @@
+"""Finds how many digits the bare `numeric` columns of a relation need."""
+
+from dataclasses import replace
+
+import pyarrow.compute as pc
+
+from carbon_ingest.copying.plan import CopyPlan
+from carbon_ingest.model.relation import Column
+from carbon_ingest.origin import finish, ranges, types
+from carbon_ingest.origin.instant import Instant
+from carbon_ingest.origin.read import Reader
+
+
+def survey(instant: Instant, plan: CopyPlan, batch_bytes: int) -> dict[str, Column]:
+    """The columns whose type must change to hold every value. It reads them all: no scale is guessed."""
+    unbounded = [column for column in plan.shape.columns if types.is_unbounded(column)]
+    if not unbounded:
+        return {}
+    as_text = tuple(column.but(rule="text", type="string", policy="null", provisional=False) for column in unbounded)
+    reader = Reader(instant.link, replace(plan.scan, relation=instant.relation, columns=as_text), batch_bytes)
+    digits = dict.fromkeys((column.name for column in unbounded), (0, 0))
+    for table in reader.whole(ranges.divide(instant.relation, 1, 1)):
+        for column in unbounded:
+            values = pc.list_flatten(table[column.name]) if column.is_list else table[column.name]
+            whole, fraction = finish.digit_counts(finish.trimmed(values.combine_chunks()))
+            most = digits[column.name]
+            digits[column.name] = int(whole.max(initial=most[0])), int(fraction.max(initial=most[1]))
+    fitted = {column.name: types.fitted(column, *digits[column.name]) for column in unbounded}
+    return {column.name: fitted[column.name] for column in unbounded if fitted[column.name] != column}

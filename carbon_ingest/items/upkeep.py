@@ -1,0 +1,146 @@
+"""Commits to an item's table, and what is done to a table as a whole: optimise, vacuum, rename, drop."""
+
+import time
+from contextlib import suppress
+
+from carbon_ingest.control import registry, runs, securables
+from carbon_ingest.errors import AlreadyExistsError, ConflictError, OutcomeUnknownError, StorageError
+from carbon_ingest.items.run import Run
+from carbon_ingest.lake import files, maintain, merge
+from carbon_ingest.lake.draft import Draft
+from carbon_ingest.lake.maintain import Removed
+from carbon_ingest.lake.table import Commit, LakeTable
+from carbon_ingest.model.access import Securable
+from carbon_ingest.model.copy import CopyOptions
+from carbon_ingest.model.item import Item, Published
+from carbon_ingest.model.names import TableName
+
+RETAIN_HOURS = 168
+
+
+def options_of(item: Item) -> CopyOptions:
+    return item.definition.options if item.definition else CopyOptions()
+
+
+def current(item: Item, table: LakeTable) -> Published | None:
+    """The snapshot is the truth. The control plane's record of the same snapshot may have a later checkpoint."""
+    if item.published and item.published.snapshot_id == table.snapshot_id:
+        return item.published
+    return table.published()
+
+
+def refuse_foreign_change(item: Item, table: LakeTable) -> None:
+    if change := table.foreign_change(item.published):
+        raise ConflictError(
+            f"Another Iceberg writer has changed {item.table}: it {change}.",
+            f"To replace that with the origin's rows, run: REFRESH TABLE {item.table} FULL",
+        )
+
+
+def publish(run: Run, item: Item, table: LakeTable, commit: Commit) -> Published:
+    """One commit. If its reply is lost, the catalog is asked whether it was applied."""
+    run.pause()
+    with run.control.reading() as db:
+        runs.check_lease(db, item.id, run.id)
+    try:
+        after = table.publish(commit, maintain.surplus(table, options_of(item).keep_snapshots))
+    except OutcomeUnknownError as unknown:
+        try:
+            after = run.planes.lake(item.catalog).open(item)
+        except StorageError:
+            raise unknown from None
+        if not after.has_run(run.id):
+            raise
+    published = after.published()
+    assert published is not None
+    kept = {path for part in commit.contents.parts for path in (part.path, *part.deletes)}
+    with suppress(OSError):  # The commit stands, and VACUUM finds what is left.
+        files.delete(commit.layout.io, set(commit.layout.written) - kept)
+        maintain.remove_expired(table, after)
+    return published
+
+
+def optimize(run: Run, item: Item) -> tuple[int, int, int]:
+    """The files before and after, and the snapshot."""
+    with run.holding(item) as item:
+        table = run.planes.lake(item.catalog).open(item)
+        refuse_foreign_change(item, table)
+        published = current(item, table)
+        assert published is not None
+        checkpoint = published.checkpoint
+        if checkpoint and published.snapshot_id != table.snapshot_id:
+            checkpoint = checkpoint.but(has_positions=False)
+        layout = table.layout(run.planes.batch_bytes(4), with_positions=bool(checkpoint and checkpoint.has_positions))
+        draft = Draft(layout, run.planes.settings.memory_limit, run.planes.scratch, table.parts())
+        contents = merge.arrange(draft, run.pause, position_deletes=False, optimize=True)
+        if {part.path for part in contents.parts} != {part.path for part in draft.held}:
+            commit = Commit(run.id, layout, contents, published.shape, checkpoint, same_rows=True)
+            published = publish(run, item, table, commit).but(as_of=published.as_of)
+            with run.control.transaction() as db:
+                registry.change(db, item.id, published=published)
+        return sum(1 + len(part.deletes) for part in draft.held), len(contents.parts), published.snapshot_id
+
+
+def vacuum(run: Run, item: Item, hours: float) -> tuple[int, Removed]:
+    """The snapshots expired and the files removed."""
+    moment = time.time() - hours * 3600
+    with run.holding(item) as item:
+        before = run.planes.lake(item.catalog).open(item)
+        # Our last snapshot stays even under another writer's, since its checkpoint is the copy's memory.
+        ours = before.published()
+        expired = [each for each in maintain.older_than(before, moment) if not ours or each != ours.snapshot_id]
+        table = before.expire(expired)
+        with run.control.transaction() as db:
+            registry.forget_idle_ranges(db, item.id, moment)
+            staged = [part.path for each in registry.finished_ranges(db, item.id) for part in each.parts]
+            if published := current(item, table):
+                registry.change(db, item.id, published=published.but(metadata_location=table.metadata_location))
+        first, second = maintain.remove_expired(before, table), maintain.remove_orphans(table, staged, moment)
+        return len(expired), Removed(first.files + second.files, first.bytes + second.bytes)
+
+
+def vacuum_abandoned(run: Run, workspace: Securable, hours: float) -> Removed:
+    """Removes the finished ranges of first copies that nobody has resumed."""
+    with run.control.transaction() as db:
+        in_use = {item.staging_key for item in registry.in_workspace(db, workspace).values()}
+        abandoned = [
+            (catalog, location)
+            for key, catalog, location in registry.staging_areas(db, workspace)
+            if key not in in_use and registry.forget_idle_ranges(db, key, time.time() - hours * 3600)
+        ]
+    swept = [maintain.sweep(run.planes.lake(catalog).io(location), location) for catalog, location in abandoned]
+    return Removed(sum(each.files for each in swept), sum(each.bytes for each in swept))
+
+
+def rename(run: Run, item: Item, securable: Securable, parent: Securable, name: str) -> None:
+    """The catalog goes first. If the run dies in between, the same statement finds the table moved, and finishes."""
+    with run.holding(item) as item:
+        lake = run.planes.lake(item.catalog)
+        moved = item.but(table=TableName(schema_name=parent.name, name=name))
+        stamp = lake.prepare(moved.pointer[0])
+        with run.control.reading() as db:
+            securables.check_free(db, parent, securable.kind, name)
+        there = lake.find(moved.pointer, stamp)
+        if there and there.item_id != item.id:
+            raise AlreadyExistsError(f"The catalog already has a table {'.'.join(moved.pointer)}.", "Choose another name.")
+        if there is None:
+            lake.open(item)
+            lake.rename(item, moved.pointer)
+        with run.control.transaction() as db:
+            securables.move(db, securable, parent, name)
+            registry.change(db, item.id, table=moved.table, catalog_stamp=stamp)
+
+
+def drop(run: Run, item: Item) -> None:
+    """The catalog's entry goes first and the files last, so no step leaves a table without its files."""
+    with run.holding(item) as item:
+        lake = run.planes.lake(item.catalog)
+        table = lake.find(item.pointer, item.catalog_stamp)
+        ours = table if table and table.item_id == item.id else None
+        if ours:
+            lake.drop(item)
+        with run.control.transaction() as db:
+            registry.forget_ranges(db, item.staging_key)
+            securables.drop(db, item.id)
+        if ours:
+            maintain.sweep(ours.iceberg.io, ours.location)

@@ -1,0 +1,125 @@
+"""One stay at an origin under a ticket: its links, its share of `max_readers`, and the watch that ends it."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Self
+
+from carbon_ingest.control import access, runs, vending
+from carbon_ingest.errors import CarbonError, PassingError, StorageError
+from carbon_ingest.items.planes import Planes
+from carbon_ingest.items.run import Run
+from carbon_ingest.model.access import Actor, Privilege, Securable
+from carbon_ingest.model.connection import Credential, Ticket
+from carbon_ingest.model.observer import Observer
+from carbon_ingest.model.value import new_id
+from carbon_ingest.origin.connect import Link
+
+Vend = Callable[[Ticket], Credential]
+
+
+class Visit:
+    def __init__(self, run: Run, ticket: Ticket, vend: Vend | None = None) -> None:
+        self.run, self.ticket = run, ticket
+        self._vend = vend or run.planes.vend
+        self._claim, self._reserved = new_id(), 0
+        self._idle: list[Link] = []
+        self._busy: set[Link] = set()
+        self._lock = threading.Lock()
+        self._over = threading.Event()
+        self._vended_at = time.monotonic()
+        self._ttl = run.planes.settings.credential_ttl
+        self._watcher = threading.Thread(target=self._watch, daemon=True)
+
+    def reserve(self, wanted: int) -> int:
+        """How many links it may have open, from 1 to `wanted`. It waits while other runs have them all."""
+        waited = 0
+        while self._reserved < wanted:
+            with self.run.control.transaction() as db:
+                self._reserved = runs.reserve_readers(db, self._claim, self.run.id, self.ticket.connection_id, wanted)
+            if self._reserved:
+                break
+            if (waited := waited + 1) == 10:
+                self.run.observer.notice(f"Waiting: other runs are using all max_readers of {self.ticket.connection}.")
+            self.run.pause(0.2)
+        return min(wanted, self._reserved)
+
+    @contextmanager
+    def link(self) -> Iterator[Link]:
+        self.run.pause()
+        with self._lock:
+            link = self._idle.pop() if self._idle else None
+        link = link or Link(self._credential())
+        with self._lock:
+            self._busy.add(link)
+        try:
+            yield link
+        except CarbonError as error:
+            if isinstance(error, PassingError):
+                link.sever()
+                self._close_idle()
+            # If the watch cut the link, its reason is the cause, and the lost connection only the effect.
+            self.run.pause()
+            raise
+        finally:
+            with self._lock:
+                self._busy.remove(link)
+                if link.is_idle and not self._over.is_set():
+                    self._idle.append(link)
+                else:
+                    link.close()
+
+    def _credential(self) -> Credential:
+        asked_at = time.monotonic()
+        credential = self._vend(self.ticket)
+        self._vended_at, self._ttl = asked_at, credential.ttl
+        return credential
+
+    def _watch(self) -> None:
+        """Asks the vending again twice a TTL, so that a revoked right ends even one long query in time."""
+        while not self._over.wait(0.05):
+            try:
+                self.run.pause()
+                if time.monotonic() - self._vended_at > self._ttl / 2:
+                    self._credential()
+            except CarbonError as error:
+                if isinstance(error, StorageError | PassingError) and time.monotonic() - self._vended_at < self._ttl:
+                    continue
+                self.run.stopped = error
+                with self._lock:
+                    for link in self._busy:
+                        link.sever()
+
+    def _close_idle(self) -> None:
+        with self._lock:
+            while self._idle:
+                self._idle.pop().close()
+
+    def __enter__(self) -> Self:
+        self._watcher.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._over.set()
+        self._watcher.join()
+        self.rest()
+
+    def rest(self) -> None:
+        """Gives its readers back."""
+        self._close_idle()
+        if self._reserved:
+            self._reserved = 0
+            with self.run.control.transaction() as db:
+                runs.reserve_readers(db, self._claim, self.run.id, self.ticket.connection_id, 0)
+
+
+@contextmanager
+def visiting(planes: Planes, observer: Observer, actor: Actor, connection: Securable, action: str) -> Iterator[Visit]:
+    """A visit outside any job, for one who may use the connection."""
+    with Run.brief(planes, observer) as run:
+        with planes.control.transaction() as db:
+            access.require(db, actor, Privilege.USE_CONNECTION, connection, action)
+            ticket = vending.issue(db, run.id, actor, connection, [(actor, Privilege.USE_CONNECTION, connection)])
+        with Visit(run, ticket) as visit:
+            yield visit

@@ -1,0 +1,81 @@
+"""An item as its consumers get it: resolved, frozen and versioned."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import ConfigDict, Field
+
+from carbon_ingest.model.relation import ForeignKey
+from carbon_ingest.model.value import Value
+
+
+class ColumnDescriptor(Value):
+    name: str
+    type: str
+    origin_type: str
+    nullable: bool
+    is_primary_key: bool
+    comment: str | None
+
+
+class SchemaDescriptor(Value):
+    columns: tuple[ColumnDescriptor, ...]
+    primary_key: tuple[str, ...]
+    foreign_keys: tuple[ForeignKey, ...]
+    comment: str | None
+
+
+class Identity(Value):
+    has_identity: bool
+    snapshot_id: int
+
+
+class Pointer(Value):
+    namespace: str
+    iceberg_table: str
+    metadata_location: str
+
+
+class Freshness(Value):
+    caught_up: bool | None
+    """None unless it was established against the origin."""
+    has_succeeded_snapshot: bool
+    as_of: datetime
+
+
+class Provenance(Value):
+    """One thing that the rows came from: a relation at an origin, or a snapshot of another item."""
+
+    kind: Literal["origin", "item"]
+    name: str
+    id: str
+    """The connection's, or the item's."""
+    address: str | None = None
+    query: str | None = None
+    snapshot_id: int | None = None
+
+
+class Governance(Value):
+    service: str
+    owner: str
+    provenance: tuple[Provenance, ...]
+    schema_version_id: str
+
+
+class Descriptor(Value):
+    model_config = ConfigDict(serialize_by_alias=True)
+
+    version: Literal[1] = 1
+    id: str
+    name: str
+    workspace: str
+    kind: Literal["copy", "table"]
+    schema_: SchemaDescriptor = Field(alias="schema")
+    identity: Identity
+    pointer: Pointer
+    freshness: Freshness
+    governance: Governance
+
+    @property
+    def schema(self) -> SchemaDescriptor:  # type: ignore[override]
+        return self.schema_

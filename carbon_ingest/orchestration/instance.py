@@ -1,0 +1,47 @@
+"""The home's Dagster instance."""
+
+import json
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from dagster import DagsterInstance
+from dagster._core.instance.ref import InstanceRef
+from filelock import FileLock
+
+from carbon_ingest.settings import Settings
+
+_CONFIG = """\
+# Written once by carbon-ingest. Edit it freely.
+telemetry:
+  enabled: false
+nux:
+  enabled: false
+# One file for all runs starts a run sooner than a file for each.
+event_log_storage:
+  module: dagster._core.storage.event_log
+  class: ConsolidatedSqliteEventLogStorage
+  config:
+    base_dir: {history}
+"""
+# Capturing would redirect this process's own standard output, which belongs to whoever called the door.
+_NO_CAPTURE = {"module": "dagster._core.storage.noop_compute_log_manager", "class": "NoOpComputeLogManager"}
+
+
+def dagster_home(settings: Settings) -> Path:
+    if chosen := os.environ.get("DAGSTER_HOME"):
+        return Path(chosen).expanduser()
+    home = settings.folder("dagster")
+    with suppress(FileExistsError), (home / "dagster.yaml").open("x") as file:
+        file.write(_CONFIG.format(history=json.dumps(str(home / "history"))))
+    return home
+
+
+def open_instance(settings: Settings) -> DagsterInstance:
+    # Dagster creates its SQLite tables on first use, and two processes doing so at once collide.
+    with FileLock(settings.folder() / "dagster.lock"):
+        reference = InstanceRef.from_dir(str(dagster_home(settings)), overrides={"compute_logs": _NO_CAPTURE})
+        instance = DagsterInstance.from_ref(reference)
+        instance.get_runs(limit=1)
+        instance.get_asset_keys(limit=1)
+        return instance

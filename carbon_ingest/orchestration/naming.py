@@ -1,0 +1,39 @@
+"""Dagster's names for copies. It allows only letters, digits and underscores."""
+
+import re
+
+from dagster import AssetKey
+
+from carbon_ingest.model.copy import Order, Source
+from carbon_ingest.model.names import TableName
+from carbon_ingest.model.value import digest
+
+LOCATION = "carbon"
+
+
+def plain(name: str) -> str:
+    """Names that need changing, or would blur the `__` between parts, get a suffix that keeps them apart."""
+    if re.fullmatch(r"[A-Za-z0-9]+(_[A-Za-z0-9]+)*", name):
+        return name
+    return f"{re.sub(r'[^A-Za-z0-9]+', '_', name).strip('_') or 'x'}_{digest(name)[:8]}"
+
+
+def job_name(workspace: str, schema: str, table: str | None) -> str:
+    return "__".join(["copy", *(plain(part) for part in (workspace, schema, table) if part is not None)])
+
+
+def job_of(order: Order) -> str:
+    return job_name(order.workspace, order.schema_name, order.table)
+
+
+def asset_key(workspace: str, table: TableName) -> AssetKey:
+    return AssetKey([workspace, plain(table.schema_name), plain(table.name)])
+
+
+def checkpoint_key(workspace: str, table: TableName) -> AssetKey:
+    """Apart from the table's own key, where a checkpoint would set off downstream assets before the commit."""
+    return asset_key(workspace, table).with_prefix("checkpoints")
+
+
+def origin_key(workspace: str, source: Source) -> AssetKey:
+    return AssetKey(["origins", workspace, *map(plain, (source.connection, source.schema_name, source.table))])
