@@ -5,7 +5,7 @@ from typing import Any
 import sqlalchemy as sa
 from pydantic import ValidationError
 
-from carbon_ingest.control import access, credentials, securables
+from carbon_ingest.control import access, credentials, registry, securables
 from carbon_ingest.errors import NotFoundError, UsageError
 from carbon_ingest.model.access import Actor, Kind, Privilege, Securable
 from carbon_ingest.model.connection import ConnectionOptions
@@ -69,3 +69,16 @@ def _guard(
     if not after.require_password:
         # Such a connection logs in on the strength of this machine's address or account.
         access.check(db, actor, Privilege.ADMINISTRATION, actor.workspace, action)
+
+
+def rename(db: sa.Connection, connection: Securable, name: str) -> None:
+    """Copies follow the id. The name that they show follows too, so that their statements still run."""
+    workspace = connection.parent
+    assert workspace is not None
+    securables.move(db, connection, workspace, name)
+    for item in registry.in_workspace(db, workspace).values():
+        if item.definition and (source := item.definition.source).connection_id == connection.id:
+            registry.change(db, item.id, definition=item.definition.but(source=source.but(connection=name)))
+    for schema, copy in registry.schema_copies(db, workspace).items():
+        if copy.connection_id == connection.id:
+            securables.write(db, schema.id, copy.but(connection=name))

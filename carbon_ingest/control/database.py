@@ -79,6 +79,10 @@ class Control:
             if is_new:
                 principals.found_workspace(db, DEFAULT)
 
+    def ping(self) -> None:
+        with self.reading() as db:
+            _revision(db)
+
     def close(self) -> None:
         self.engine.dispose()
 

@@ -9,6 +9,7 @@ from carbon_ingest.control import access, securables
 from carbon_ingest.control.tables import ranges
 from carbon_ingest.model.access import Actor, Kind, Privilege, Securable
 from carbon_ingest.model.checkpoint import FinishedRange
+from carbon_ingest.model.copy import SchemaCopy
 from carbon_ingest.model.item import Item, State
 from carbon_ingest.model.names import TableName
 from carbon_ingest.model.value import new_id
@@ -58,6 +59,11 @@ def in_workspace(db: sa.Connection, workspace: Securable) -> dict[Securable, Ite
     return {securable: each for parent in schemas for securable, each in in_schema(db, parent).items()}
 
 
+def schema_copies(db: sa.Connection, workspace: Securable) -> dict[Securable, SchemaCopy]:
+    schemas = securables.documents(db, workspace, Kind.SCHEMA)
+    return {schema: SchemaCopy.model_validate_json(document) for schema, document in schemas if document}
+
+
 def change(db: sa.Connection, item_id: str, **changes: object) -> Item:
     """Changes only these fields of the item as it is stored now, so that a run does not undo an ALTER."""
     changed = item(db, item_id).but(**changes)
@@ -98,4 +104,6 @@ def forget_idle_ranges(db: sa.Connection, key: str, moment: float) -> bool:
 def staging_areas(db: sa.Connection, workspace: Securable) -> list[tuple[str, str | None, str]]:
     """The key, catalog and location of each set of finished ranges."""
     query = sa.select(ranges.c.resume_key, ranges.c.catalog, ranges.c.location).distinct()
-    return [(row.resume_key, row.catalog, row.location) for row in db.execute(query.filter_by(workspace_id=workspace.id))]
+    return [
+        (row.resume_key, row.catalog, row.location) for row in db.execute(query.filter_by(workspace_id=workspace.id))
+    ]

@@ -8,9 +8,11 @@ from pydantic import TypeAdapter
 from carbon_ingest.control import access, connections, credentials, principals, runs, securables
 from carbon_ingest.control.database import Control
 from carbon_ingest.control.tables import tickets
+from carbon_ingest.control.tokens import Bearer
 from carbon_ingest.errors import DeniedError
 from carbon_ingest.model.access import Actor, Privilege, Securable
 from carbon_ingest.model.connection import Credential, Need, Ticket
+from carbon_ingest.model.names import DEFAULT
 from carbon_ingest.model.value import new_id
 
 _ACTION = "VEND CREDENTIAL"
@@ -37,6 +39,21 @@ def issue(
     row = {"id": ticket.id, "run_id": run_id, "connection_id": connection.id, "principal_id": actor.id}
     db.execute(tickets.insert(), row | {"via": actor.via, "needs": _NEEDS.dump_json(listed).decode()})
     return ticket
+
+
+def vend_to(control: Control, bearer: Bearer, ticket_id: str) -> Credential:
+    """For a caller over HTTP. A worker of the first workspace serves them all; any other, only its own."""
+    actor = bearer.actor
+    with control.reading() as db:
+        if not bearer.worker:
+            access.deny(
+                actor, _ACTION, "", "A user's token never yields a password.", "Workers use one made with --worker."
+            )
+        owner_id = db.execute(sa.select(tickets.c.principal_id).where(tickets.c.id == ticket_id)).scalar()
+        owner = principals.actor_by_id(db, owner_id or "")
+        if owner is None or actor.workspace.name not in (DEFAULT, owner.workspace.name):
+            access.deny(actor, _ACTION, "", no_ticket().message, no_ticket().hint)
+    return vend(control, ticket_id, owner.workspace.name)
 
 
 def vend(control: Control, ticket_id: str, workspace: str) -> Credential:

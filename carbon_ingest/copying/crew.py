@@ -14,7 +14,9 @@ from carbon_ingest.origin.instant import Instant
 T = TypeVar("T")
 
 
-def share(visit: Visit, instant: Instant, readers: int, tasks: Iterable[T], work: Callable[[Link, Iterator[T]], None]) -> None:
+def share(
+    visit: Visit, instant: Instant, readers: int, tasks: Iterable[T], work: Callable[[Link, Iterator[T]], None]
+) -> None:
     """Calls `work` once a reader, and raises the first failure.
 
     The caller's thread is a reader too, and needs no help: one that cannot join (a full pool, a queued lock) is

@@ -67,7 +67,9 @@ def no_such_column(relation: Relation, name: str) -> NotFoundError:
     alike = [column.name for column in relation.columns if column.name.lower() == name.lower()]
     return NotFoundError(
         f"{dotted(relation.schema_name, relation.name)} has no column {quote(name)}.",
-        f"Did you mean {quote(alike[0])}?" if alike else "See DESCRIBE; ALTER TABLE ... SET QUERY changes a copy's columns.",
+        f"Did you mean {quote(alike[0])}?"
+        if alike
+        else "See DESCRIBE; ALTER TABLE ... SET QUERY changes a copy's columns.",
     )
 
 
@@ -120,7 +122,9 @@ def follow(
         column = types.decide(origin, relation, own.on_unrepresentable or options.on_unrepresentable, own.type)
         if old and column.provisional and (old.origin.declared, old.asked) == (origin.declared, column.asked):
             provisional = old.provisional or old.rule == column.rule
-            column = column.but(rule=old.rule, type=old.type, is_list=old.is_list, note=old.note, provisional=provisional)
+            column = column.but(
+                rule=old.rule, type=old.type, is_list=old.is_list, note=old.note, provisional=provisional
+            )
         if origin.name in widened:
             column = widened[origin.name].but(origin=origin)
         if old and old.is_list == column.is_list and widens(old.type, column.type):

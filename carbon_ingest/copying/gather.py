@@ -47,7 +47,14 @@ class Gatherer:
     def __init__(
         self, visit: Visit, instant: Instant, plan: CopyPlan, draft: Draft, slots: dict[str, int], tally: Tally
     ) -> None:
-        self.visit, self.instant, self.plan, self.draft, self.slots, self.tally = visit, instant, plan, draft, slots, tally
+        self.visit, self.instant, self.plan, self.draft, self.slots, self.tally = (
+            visit,
+            instant,
+            plan,
+            draft,
+            slots,
+            tally,
+        )
         self.scan = plan.scan
         self.fanout = visit.run.planes.settings.fanout_min_rows
         self.readers = readers_of(plan, self.fanout)
@@ -77,7 +84,9 @@ class Gatherer:
         if method.watermark or relation.no_positions:
             spans = [None, *(each for each in spans if each and each.leaf not in method.known_leaves)]
             young += [changes.from_watermark(plan.cursor, method.watermark)] if method.watermark else []
-            if fresh := [leaf for leaf in relation.leaves if len(spans) > 1 and leaf.identity not in method.known_leaves]:
+            if fresh := [
+                leaf for leaf in relation.leaves if len(spans) > 1 and leaf.identity not in method.known_leaves
+            ]:
                 young.append(changes.outside(fresh))
 
         def read(reader: Reader, writer: Writer, span: Range | None) -> None:
@@ -89,10 +98,14 @@ class Gatherer:
         if draft.added:
             renamed = plan.carried.get(key[0]) != key[0]
             candidates = draft.held if renamed else table.parts_sharing(key[0], draft.added)
-            doom_by_key(draft, candidates, key, draft.read(draft.added, key), matching=True, unique=bool(plan.shape.key))
+            doom_by_key(
+                draft, candidates, key, draft.read(draft.added, key), matching=True, unique=bool(plan.shape.key)
+            )
         if not plan.definition.options.keeps_deleted:
             named = {column.name: column for column in plan.shape.columns}
-            reader = Reader(self.instant.link, replace(self.scan, columns=tuple(named[each] for each in key)), self._batch)
+            reader = Reader(
+                self.instant.link, replace(self.scan, columns=tuple(named[each] for each in key)), self._batch
+            )
             keys = reader.whole(self._ranges())
             doom_by_key(draft, draft.held, key, keys, matching=False, unique=False)
 
@@ -126,13 +139,15 @@ class Gatherer:
                 self.draft.added += (parts := own.close())
                 if finished and len(spans) > 1:
                     finished(span, parts)
-                return
+                return None
             young = changes.written_since(horizon)
             lister = Reader(reader.link, bare, self._batch)
             # Under a steady predicate the old rows can only have become fewer, so equal counts mean equal rows.
             total, fresh = reader.count(span, young) if steady else (None, 1)
             if total is None or total - fresh != places.counts[index]:
-                listed = [table[POSITION].to_numpy() for table in lister.rows(span, slot, changes.written_before(horizon))]
+                listed = [
+                    table[POSITION].to_numpy() for table in lister.rows(span, slot, changes.written_before(horizon))
+                ]
                 if not places.keep_only(index, np.concatenate([np.empty(0, np.int64), *listed])):
                     return self._write(writer, reader.rows(span, slot))
             self._advance(places.counts[index], 0)

@@ -153,7 +153,9 @@ class Load:
 
         def finished(span: Range, parts: list[Part]) -> None:
             epoch, slot = plan.relation.epoch, slots[span.leaf]
-            done = FinishedRange(range=span, slot=slot, epoch=epoch, horizon=now.horizon, layout=form, parts=tuple(parts))
+            done = FinishedRange(
+                range=span, slot=slot, epoch=epoch, horizon=now.horizon, layout=form, parts=tuple(parts)
+            )
             with self.run.control.transaction() as db:
                 runs.check_lease(db, self.item.id, self.run.id)
                 registry.finish_range(db, self.item, layout.location, done)
@@ -230,7 +232,9 @@ class Load:
             return None
         if not self.plan.definition.options.position_deletes and any(part.deletes for part in draft.held):
             return None
-        placed = before.has_positions and (read.method.kind == "catch up" or files.have_positions(draft.layout, draft.held))
+        placed = before.has_positions and (
+            read.method.kind == "catch up" or files.have_positions(draft.layout, draft.held)
+        )
         difference = compare.difference(draft, held_positions=placed)
         if difference is compare.Difference.NONE:
             return published.but(shape=self.plan.shape, checkpoint=read.checkpoint)
@@ -239,7 +243,9 @@ class Load:
             return published if read.checkpoint.slots == before.slots else None
         return None
 
-    def _record(self, published: Published, status: Status, began: float, table: LakeTable, note: str | None = None) -> Outcome:
+    def _record(
+        self, published: Published, status: Status, began: float, table: LakeTable, note: str | None = None
+    ) -> Outcome:
         item, target = self.item, self.plan.target
         status = "copied" if target.is_new else status
         last_run = LastRun(run_id=self.run.id, at=datetime.now(UTC), status=status)

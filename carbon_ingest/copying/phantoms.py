@@ -1,9 +1,10 @@
 """Settles an item that a run registered and did not finish. Doubt does not delete."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 
 from carbon_ingest.control import registry, runs, securables
-from carbon_ingest.errors import StorageError
+from carbon_ingest.errors import ConflictError, StorageError
 from carbon_ingest.items.run import Run
 from carbon_ingest.lake import maintain
 from carbon_ingest.model.item import Item, State
@@ -28,7 +29,9 @@ def settle(run: Run, item: Item) -> Item | None:
             if table.snapshot_id is None:
                 with run.control.reading() as db:
                     runs.check_lease(db, item.id, run.id)
-                    staged = [part.path for each in registry.finished_ranges(db, item.resume_key) for part in each.parts]
+                    staged = [
+                        part.path for each in registry.finished_ranges(db, item.resume_key) for part in each.parts
+                    ]
                 lake.drop(item)
                 dropped, table = table, lake.find(item.pointer, item.catalog_stamp)
                 if table is None:
@@ -43,3 +46,12 @@ def settle(run: Run, item: Item) -> Item | None:
     with run.control.transaction() as db:
         runs.check_lease(db, item.id, run.id)
         return registry.change(db, item.id, state=State.IN_DOUBT)
+
+
+def settle_abandoned(run: Run, items: Iterable[Item]) -> None:
+    """Settles those that are unfinished and that no live run holds."""
+    for item in items:
+        if item.state is not State.LIVE and (held := run.take(item.id, wait=False)):
+            with suppress(ConflictError):
+                settle(run, held)
+            run.release(item.id)

@@ -1,14 +1,21 @@
 """What an order needs, from whom. A refresh is asked for by one principal and reads with its owner's rights."""
 
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
-from carbon_ingest.control import access, connections, principals, registry, securables
+from carbon_ingest.control import access, connections, principals, registry, securables, vending
 from carbon_ingest.control.database import Db
 from carbon_ingest.errors import AlreadyExistsError, RefusedError
+from carbon_ingest.items.planes import Planes
+from carbon_ingest.items.run import Run
+from carbon_ingest.items.visit import Visit
 from carbon_ingest.model.access import Actor, Kind, Privilege, Securable
+from carbon_ingest.model.connection import Ticket
 from carbon_ingest.model.copy import CopyDefinition, Order, SchemaCopy
 from carbon_ingest.model.item import Item
 from carbon_ingest.model.names import WAREHOUSE, dotted
+from carbon_ingest.model.observer import Observer
 
 Need = tuple[Actor, Privilege, Securable]
 
@@ -24,7 +31,13 @@ class Rights:
 
     def check(self, db: Db) -> None:
         for actor, privilege, securable in reversed(self.needs):
-            access.require(db, actor, privilege, securable, self.action)
+            access.check(db, actor, privilege, securable, self.action)
+
+    def ticket(self, db: Db, run_id: str, action: str | None = None) -> Ticket:
+        """Checks and records each right."""
+        for actor, privilege, securable in reversed(self.needs):
+            access.require(db, actor, privilege, securable, action or self.action)
+        return vending.issue(db, run_id, self.reader, self.connection, self.needs)
 
 
 def definition_of(item: Item) -> CopyDefinition:
@@ -47,7 +60,9 @@ def through_owner(
     owner = actor if actor.id == owned.owner_id else principals.actor_by_id(db, owned.owner_id, actor.name)
     assert owner is not None
     connection = connections.bound(db, *bound)
-    return Rights(action, actor, owner, connection, [(owner, Privilege.USE_CONNECTION, connection), (actor, privilege, owned)])
+    return Rights(
+        action, actor, owner, connection, [(owner, Privilege.USE_CONNECTION, connection), (actor, privilege, owned)]
+    )
 
 
 def rights_of(db: Db, order: Order) -> Rights:
@@ -80,3 +95,30 @@ def rights_of(db: Db, order: Order) -> Rights:
             raise AlreadyExistsError(f"The schema {name} already exists.", hint)
         needs.append((actor, Privilege.OWNERSHIP, existing))
     return Rights("CREATE SCHEMA", actor, actor, connection, needs)
+
+
+@contextmanager
+def owners_visits(
+    planes: Planes, observer: Observer, actor: Actor, action: str, privilege: Privilege
+) -> Iterator[Callable[[Securable, Item], Visit]]:
+    """Gives a visit to a copy's origin, on its owner's rights. Copies that follow one another share links."""
+    with Run.brief(planes, observer) as run, ExitStack() as stack:
+        visit: Visit | None = None
+
+        def visit_for(table: Securable, item: Item) -> Visit:
+            nonlocal visit
+            source = definition_of(item).source
+            with planes.control.transaction() as db:
+                bound = (source.connection_id, source.connection)
+                ticket = through_owner(db, actor, action, privilege, table, bound).ticket(db, run.id)
+            if visit and (visit.ticket.connection_id, visit.ticket.principal) == (
+                ticket.connection_id,
+                ticket.principal,
+            ):
+                visit.ticket = ticket
+                return visit
+            stack.close()
+            visit = stack.enter_context(Visit(run, ticket))
+            return visit
+
+        yield visit_for

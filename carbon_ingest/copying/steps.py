@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 
-from carbon_ingest.control import access, connections, credentials, principals, registry, runs, securables, vending
+from carbon_ingest.control import access, connections, credentials, principals, registry, runs, securables
 from carbon_ingest.control.database import Db
 from carbon_ingest.copying import targets
 from carbon_ingest.copying.load import Load
@@ -51,15 +51,17 @@ class CopyRun(Run):
             self.errors[table] = error
             outcomes.append(Outcome(table=table, status="failed", note=error.public))
             self.observer.finished(str(table), "failed")
-            if self.order.table is not None or self.stopped or isinstance(error, CancelledError | DeniedError | Unreachable):
+            if (
+                self.order.table is not None
+                or self.stopped
+                or isinstance(error, CancelledError | DeniedError | Unreachable)
+            ):
                 raise
 
 
-def authorize(run: CopyRun) -> Ticket:
+def authorize(run: CopyRun, action: str | None = None) -> Ticket:
     with run.control.transaction() as db:
-        rights = rights_of(db, run.order)
-        rights.check(db)
-        return vending.issue(db, run.id, rights.reader, rights.connection, rights.needs)
+        return rights_of(db, run.order).ticket(db, run.id, action)
 
 
 def describe_origin(run: CopyRun, ticket: Ticket) -> Work:
@@ -177,13 +179,19 @@ def _register(run: CopyRun, ticket: Ticket, plan: CopyPlan, stamp: str) -> Item 
             if run.planes.lake(catalog).find(pointer, stamp) is None:
                 continue
             raise AlreadyExistsError(
-                f"The catalog has a table {'.'.join(pointer)} that was not made here.", "Choose another name, or drop it there."
+                f"The catalog has a table {'.'.join(pointer)} that was not made here.",
+                "Choose another name, or drop it there.",
             )
         if found[1].state is State.LIVE:
             return targets.already_there(run.order, found[1])
         held = run.take(found[1].id)
         settled = settle(run, held) if held else None
-        if held and settled and held.state is not State.LIVE and (settled.state, settled.resume_key) == (State.LIVE, key):
+        if (
+            held
+            and settled
+            and held.state is not State.LIVE
+            and (settled.state, settled.resume_key) == (State.LIVE, key)
+        ):
             return settled  # Our own earlier run committed and died. This one catches up on it.
         if settled:
             run.release(settled.id)

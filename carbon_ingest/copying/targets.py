@@ -15,7 +15,9 @@ from carbon_ingest.origin.inspect import Listed
 
 
 def schema_of(db: Db, order: Order) -> Securable | None:
-    return securables.find(db, securables.get(db, None, Kind.WORKSPACE, order.workspace), Kind.SCHEMA, order.schema_name)
+    return securables.find(
+        db, securables.get(db, None, Kind.WORKSPACE, order.workspace), Kind.SCHEMA, order.schema_name
+    )
 
 
 def skipped(item: Item, note: str = "it already exists") -> Outcome:
@@ -80,40 +82,45 @@ def _taken(copy: SchemaCopy, listed: Listed) -> bool:
 
 def of_schema(db: Db, order: Order, copy: SchemaCopy, listing: list[Listed], reader: str) -> list[Target | Outcome]:
     schema = schema_of(db, order)
-    existing = {each.table.name: (table, each) for table, each in registry.in_schema(db, schema).items()} if schema else {}
+    existing = (
+        {each.table.name: (table, each) for table, each in registry.in_schema(db, schema).items()} if schema else {}
+    )
     reader_id = principals.actor(db, order.workspace, reader).id
     found: list[Target | Outcome] = []
     for listed in filter(lambda each: _taken(copy, each), listing):
         name = TableName(schema_name=order.schema_name, name=listed.name)
         source = Source(
-            connection_id=copy.connection_id, connection=copy.connection, schema_name=copy.schema_name, table=listed.name
+            connection_id=copy.connection_id,
+            connection=copy.connection,
+            schema_name=copy.schema_name,
+            table=listed.name,
         )
         table, item = existing.pop(listed.name, (None, None))
         if not listed.populated:
             found.append(Outcome(table=name, status="skipped", note="the materialized view has not been populated"))
         elif table is None or item is None or item.state is not State.LIVE:
             columns = tuple(withheld(copy, listed.name).values())
-            found.append(Target(table=name, definition=CopyDefinition(source=source, options=copy.options, withheld=columns)))
+            found.append(
+                Target(table=name, definition=CopyDefinition(source=source, options=copy.options, withheld=columns))
+            )
         elif order.schema_copy:
             found.append(skipped(item))
-        elif not is_member(copy, item) or table.owner_id != reader_id:
+        elif not item.belongs_to(copy) or table.owner_id != reader_id:
             found.append(skipped(item, "it has another source or owner, so it is refreshed on its own"))
         else:
             found.append(_refresh(order, item))
-    left = [item for _, item in existing.values() if item.state is State.LIVE and is_member(copy, item)]
+    left = [item for _, item in existing.values() if item.state is State.LIVE and item.belongs_to(copy)]
     return found + [skipped(item, "the origin no longer has it") for item in left]
-
-
-def is_member(copy: SchemaCopy, item: Item) -> bool:
-    source = item.definition.source if item.definition and item.is_copy else None
-    wanted = (copy.connection_id, copy.schema_name, item.table.name)
-    return source is not None and (source.connection_id, source.schema_name, source.table) == wanted
 
 
 def check_exclusions(copy: SchemaCopy, listing: list[Listed], columns: dict[str, list[str]]) -> None:
     """A misspelt column in EXCLUDE would send the real one to the warehouse. `columns` has those of each table named."""
     for pattern in copy.exclude:
-        if "." not in pattern or any(mark in pattern for mark in "*?[") or any(each.name == pattern for each in listing):
+        if (
+            "." not in pattern
+            or any(mark in pattern for mark in "*?[")
+            or any(each.name == pattern for each in listing)
+        ):
             continue
         if not any(pattern == f"{table}.{column}" for table, names in columns.items() for column in names):
             raise RefusedError(

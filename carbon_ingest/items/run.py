@@ -6,7 +6,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from carbon_ingest.control import registry, runs, securables
-from carbon_ingest.errors import CancelledError, CarbonError, ConflictError, NotFoundError, OutcomeUnknownError, StorageError
+from carbon_ingest.errors import (
+    CancelledError,
+    CarbonError,
+    ConflictError,
+    NotFoundError,
+    OutcomeUnknownError,
+    StorageError,
+)
 from carbon_ingest.items.planes import Planes
 from carbon_ingest.model.item import Item, State
 from carbon_ingest.model.observer import Observer

@@ -1,9 +1,11 @@
 """Commits to an item's table, and what is done to a table as a whole: optimise, vacuum, rename, drop."""
 
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
 from carbon_ingest.control import registry, runs, securables
+from carbon_ingest.control.database import Db
 from carbon_ingest.errors import AlreadyExistsError, ConflictError, OutcomeUnknownError, StorageError
 from carbon_ingest.items.run import Run
 from carbon_ingest.lake import files, maintain, merge
@@ -112,7 +114,9 @@ def vacuum_abandoned(run: Run, workspace: Securable, hours: float) -> Removed:
     return Removed(sum(each.files for each in swept), sum(each.bytes for each in swept))
 
 
-def rename(run: Run, item: Item, securable: Securable, parent: Securable, name: str) -> None:
+def rename(
+    run: Run, item: Item, securable: Securable, parent: Securable, name: str, record: Callable[[Db], None]
+) -> None:
     """The catalog goes first. If the run dies in between, the same statement finds the table moved, and finishes."""
     with run.holding(item) as item:
         lake = run.planes.lake(item.catalog)
@@ -122,16 +126,19 @@ def rename(run: Run, item: Item, securable: Securable, parent: Securable, name: 
             securables.check_free(db, parent, securable.kind, name)
         there = lake.find(moved.pointer, stamp)
         if there and there.item_id != item.id:
-            raise AlreadyExistsError(f"The catalog already has a table {'.'.join(moved.pointer)}.", "Choose another name.")
+            raise AlreadyExistsError(
+                f"The catalog already has a table {'.'.join(moved.pointer)}.", "Choose another name."
+            )
         if there is None:
             lake.open(item)
             lake.rename(item, moved.pointer)
         with run.control.transaction() as db:
+            record(db)
             securables.move(db, securable, parent, name)
             registry.change(db, item.id, table=moved.table, catalog_stamp=stamp)
 
 
-def drop(run: Run, item: Item) -> None:
+def drop(run: Run, item: Item, record: Callable[[Db], None]) -> None:
     """The catalog's entry goes first and the files last, so no step leaves a table without its files."""
     with run.holding(item) as item:
         lake = run.planes.lake(item.catalog)
@@ -141,6 +148,7 @@ def drop(run: Run, item: Item) -> None:
             lake.drop(item)
         with run.control.transaction() as db:
             registry.forget_ranges(db, item.staging_key)
+            record(db)
             securables.drop(db, item.id)
         if ours:
             maintain.sweep(ours.iceberg.io, ours.location)

@@ -46,7 +46,9 @@ def difference(draft: Draft, *, held_positions: bool) -> Difference:
             balance += sums
             remembered += [hashes] if count <= _REMEMBERED_ROWS else []
         coming = np.sort(np.concatenate(remembered)) if remembered else None
-        for hashes, sums in hashed(table for part, rows in going for table in files.read(draft.layout, part, rows, names)):
+        for hashes, sums in hashed(
+            table for part, rows in going for table in files.read(draft.layout, part, rows, names)
+        ):
             # A real change nearly always shows in the first file, which saves reading the others.
             if coming is not None and (coming.take(coming.searchsorted(hashes), mode="clip") != hashes).any():
                 return Difference.CONTENTS

@@ -26,4 +26,6 @@ def asking_catalog() -> Iterator[None]:
     except CarbonError:
         raise
     except Exception as error:
-        raise StorageError(f"The catalog failed: {cause(error)}.", "Check that it is reachable, then try again.") from None
+        raise StorageError(
+            f"The catalog failed: {cause(error)}.", "Check that it is reachable, then try again."
+        ) from None

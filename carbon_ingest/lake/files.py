@@ -221,7 +221,9 @@ def read_positions(layout: Layout, part: Part) -> NDArray[np.int64]:
 def read(layout: Layout, part: Part, wanted: BitMap, names: Sequence[str] | None = None) -> Iterator[pa.Table]:
     """The wanted rows, in order, matched to the layout by field id. Without `names`: every column, and positions."""
     positions = read_positions(layout, part) if names is None and layout.with_positions else None
-    fields = {field.name: (str(field.field_id).encode(), layout.arrow.field(field.name)) for field in layout.schema.fields}
+    fields = {
+        field.name: (str(field.field_id).encode(), layout.arrow.field(field.name)) for field in layout.schema.fields
+    }
     chosen = [fields[name] for name in (fields if names is None else names)]
     schema = pa.schema([field for _, field in chosen])
     with layout.io.new_input(part.path).open() as source:
@@ -237,7 +239,9 @@ def read(layout: Layout, part: Part, wanted: BitMap, names: Sequence[str] | None
                 continue
             group = file.reader.read_row_group(index, [stored[each] for each in present], use_threads=False)
             found = dict(zip(present, group.columns, strict=True))
-            columns = [found[key].cast(field.type) if key in found else pa.nulls(count, field.type) for key, field in chosen]
+            columns = [
+                found[key].cast(field.type) if key in found else pa.nulls(count, field.type) for key, field in chosen
+            ]
             table = pa.Table.from_arrays(columns, schema=schema)
             if positions is not None:
                 table = table.append_column(POSITION, pa.array(positions[start:end]))

@@ -56,7 +56,9 @@ def _words(column: pa.Array) -> list[Hashes]:
         column = pc.if_else(pc.is_nan(column), pa.scalar(np.nan, column.type), column)
     width = column.type.byte_width
     raw = np.frombuffer(column.buffers()[1], np.uint8, len(column) * width, column.offset * width)
-    return [raw.view(np.uint32).astype(np.uint64)] if width == 4 else list(raw.view(np.uint64).reshape(len(column), -1).T)
+    return (
+        [raw.view(np.uint32).astype(np.uint64)] if width == 4 else list(raw.view(np.uint64).reshape(len(column), -1).T)
+    )
 
 
 def _list_words(db: "duckdb.DuckDBPyConnection", column: pa.Array) -> list[Hashes]:

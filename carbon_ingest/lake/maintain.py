@@ -80,7 +80,9 @@ def sweep(io: FileIO, location: str, needed: Iterable[str] = (), moment: float =
     assert isinstance(io, PyArrowFileIO)
     scheme, host, root = io.parse_location(location, io.properties)
     store = io.fs_by_scheme(scheme, host)
-    spared = {io.parse_location(each, io.properties)[2] for path in needed for each in (path, files.positions_path(path))}
+    spared = {
+        io.parse_location(each, io.properties)[2] for path in needed for each in (path, files.positions_path(path))
+    }
     found = store.get_file_info(FileSelector(root, allow_not_found=True, recursive=True))
     stored = [each for each in found if each.type == FileType.File]
     garbage = [each for each in stored if each.path not in spared and each.mtime_ns <= moment * 1e9]

@@ -72,7 +72,9 @@ def arrange(draft: Draft, pause: Callable[[], None], *, position_deletes: bool, 
     for part in alive:
         if part.path not in replaced:
             if draft.doomed.get(part.path):
-                delete_files.append(files.write_deletes(draft.layout, part, files.every_row(part) - draft.surviving(part)))
+                delete_files.append(
+                    files.write_deletes(draft.layout, part, files.every_row(part) - draft.surviving(part))
+                )
                 part = part.but(deletes=(delete_files[-1].path,))
             kept.append(part)
     return Contents([*kept, *written], delete_files, sum(remaining.values()))

@@ -54,7 +54,9 @@ def partition_spec(schema: Schema, partitioning: Sequence[Partitioning]) -> Part
                 f"{quote(each.column)} is {source.field_type}, which cannot be partitioned by {each.transform}.",
                 "Choose another transform or column.",
             )
-        if any((other.source_id, other.transform.dedup_name) == (source.field_id, transform.dedup_name) for other in fields):
+        if any(
+            (other.source_id, other.transform.dedup_name) == (source.field_id, transform.dedup_name) for other in fields
+        ):
             raise RefusedError(f"PARTITIONED BY divides {quote(each.column)} twice in the same way.", "Keep one.")
         # Manifests are Avro, which allows fewer names than columns may have.
         plain = re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", each.column)

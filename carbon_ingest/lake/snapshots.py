@@ -95,7 +95,10 @@ def write_snapshot(
             else:
                 stays = entry.data_file.file_path in wanted
                 enter(entry.data_file, ManifestEntryStatus.EXISTING if stays else ManifestEntryStatus.DELETED, entry)
-    for parts, content in ((contents.parts, DataFileContent.DATA), (contents.delete_files, DataFileContent.POSITION_DELETES)):
+    for parts, content in (
+        (contents.parts, DataFileContent.DATA),
+        (contents.delete_files, DataFileContent.POSITION_DELETES),
+    ):
         for part in parts:
             if part.path not in existing:
                 enter(_data_file(part, content, layout.spec.spec_id), ManifestEntryStatus.ADDED)
@@ -110,7 +113,9 @@ def write_snapshot(
                     writer.add_entry(entry)
             manifests.append(writer.to_manifest_file())
     parent_id, manifest_list = parent.snapshot_id if parent else None, f"{folder}/snap-{snapshot_id}-0-{new_id()}.avro"
-    with write_manifest_list(2, table.io.new_output(manifest_list), snapshot_id, parent_id, sequence_number, "deflate") as out:
+    with write_manifest_list(
+        2, table.io.new_output(manifest_list), snapshot_id, parent_id, sequence_number, "deflate"
+    ) as out:
         out.add_manifests(manifests)
 
     removes = tally["deleted-data-files"] or tally["added-delete-files"] or tally["removed-delete-files"]

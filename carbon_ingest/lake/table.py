@@ -181,7 +181,9 @@ class LakeTable:
             updates += [up.AddSchemaUpdate(schema=commit.layout.schema), up.SetCurrentSchemaUpdate(schema_id=-1)]
         updates += [
             up.AddSnapshotUpdate(snapshot=snapshot),
-            up.SetSnapshotRefUpdate(ref_name=MAIN_BRANCH, type=SnapshotRefType.BRANCH, snapshot_id=snapshot.snapshot_id),
+            up.SetSnapshotRefUpdate(
+                ref_name=MAIN_BRANCH, type=SnapshotRefType.BRANCH, snapshot_id=snapshot.snapshot_id
+            ),
             up.SetPropertiesUpdate(updates={_SHAPE: commit.shape.model_dump_json(exclude_defaults=True)}),
             # The new snapshot stops those runs as well as their fences did.
             *(up.RemoveSnapshotRefUpdate(ref_name=name) for name in self.iceberg.refs() if name.startswith(FENCE)),
@@ -211,7 +213,9 @@ class LakeTable:
         try:
             response = table.catalog.commit_table(table, requirements, tuple(updates))
         except CommitFailedException as error:
-            raise ConflictError(f"The table changed before this run could commit: {cause(error)}.", "Run it again.") from None
+            raise ConflictError(
+                f"The table changed before this run could commit: {cause(error)}.", "Run it again."
+            ) from None
         except (ForbiddenError, UnauthorizedError, BadRequestError) as error:
             raise StorageError(f"The catalog refused the commit: {cause(error)}.", "Check our rights there.") from None
         except Exception as error:

@@ -5,7 +5,7 @@ from enum import StrEnum
 from typing import Literal
 
 from carbon_ingest.model.checkpoint import Checkpoint, Shape
-from carbon_ingest.model.copy import CopyDefinition, Schedule
+from carbon_ingest.model.copy import CopyDefinition, Schedule, SchemaCopy
 from carbon_ingest.model.names import TableName, namespace
 from carbon_ingest.model.value import Value
 
@@ -67,3 +67,8 @@ class Item(Value):
     @property
     def is_copy(self) -> bool:
         return self.definition is not None and not self.definition.shape_only
+
+    def belongs_to(self, copy: SchemaCopy) -> bool:
+        source = self.definition.source if self.definition and self.is_copy else None
+        wanted = (copy.connection_id, copy.schema_name, self.table.name)
+        return source is not None and (source.connection_id, source.schema_name, source.table) == wanted

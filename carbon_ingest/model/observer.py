@@ -21,6 +21,9 @@ class Observer:
     def finished(self, table: str, status: str) -> None:
         """The work on one table has ended."""
 
+    def close(self) -> None:
+        """The statement has ended."""
+
     def pause(self, seconds: float = 0) -> None:
         """Waits, and raises if the work is cancelled."""
         if self.cancelled.wait(seconds):

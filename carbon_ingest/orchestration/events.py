@@ -4,7 +4,14 @@ import time
 from collections import defaultdict
 from typing import Any
 
-from dagster import AssetMaterialization, AssetObservation, MetadataValue, TableColumn, TableColumnConstraints, TableSchema
+from dagster import (
+    AssetMaterialization,
+    AssetObservation,
+    MetadataValue,
+    TableColumn,
+    TableColumnConstraints,
+    TableSchema,
+)
 
 from carbon_ingest.control import registry
 from carbon_ingest.copying.plan import Outcome

@@ -8,7 +8,7 @@ import logging
 from dataclasses import dataclass
 from typing import Any
 
-from dagster import DagsterInstance, InitLoggerContext, logger
+from dagster import InitLoggerContext, logger
 from dagster._core.definitions.job_base import InMemoryJob
 from dagster._core.execution.api import execute_run
 from dagster._core.remote_origin import RegisteredCodeLocationOrigin, RemoteJobOrigin, RemoteRepositoryOrigin
@@ -23,6 +23,7 @@ from carbon_ingest.model.observer import Observer
 from carbon_ingest.model.value import new_id
 from carbon_ingest.orchestration import naming
 from carbon_ingest.orchestration.attendance import Attendance
+from carbon_ingest.orchestration.instance import open_instance
 from carbon_ingest.orchestration.jobs import copy_job
 
 
@@ -40,25 +41,33 @@ class Finished:
     error: BaseException | None
 
 
-def launch(planes: Planes, instance: DagsterInstance, order: Order, observer: Observer) -> Finished:
-    run_id, name, attendance = new_id(), naming.job_of(order), Attendance(planes, observer=observer)
-    with planes.control.transaction() as db:
-        runs.begin(db, run_id, order)
-    job = copy_job(name, attendance, logger_defs={"silent": _silent})
-    location = RemoteRepositoryOrigin(RegisteredCodeLocationOrigin(naming.LOCATION), "__repository__")
-    run = instance.create_run_for_job(
-        job,
-        run_id=run_id,
-        tags={"carbon/principal": order.principal, "carbon/workspace": order.workspace},
-        remote_job_origin=RemoteJobOrigin(location, name),
-    )
-    # The logger is not in the stored configuration, which must also suit the job of the code location.
-    result = execute_run(InMemoryJob(job), run._replace(run_config={"loggers": {"silent": {}}}), instance)
-    errors = attendance.run.errors if attendance.run else {}
-    error = attendance.error
-    if error is None and not result.success:
-        error = CarbonError(f"Dagster failed the run {run_id}.", "Its event log says why: see `carbon ui`.")
-    # Compensation found that the commit had been applied after all.
-    if order.table is not None and any(outcome.status == "copied" for outcome in attendance.outcomes):
-        error = None
-    return Finished(run_id, attendance.outcomes, errors, error)
+class Launcher:
+    def __init__(self, planes: Planes) -> None:
+        self.planes, self.instance = planes, open_instance(planes.settings)
+
+    def launch(self, order: Order, observer: Observer) -> Finished:
+        planes, instance = self.planes, self.instance
+        run_id, name, attendance = new_id(), naming.job_of(order), Attendance(planes, observer=observer)
+        with planes.control.transaction() as db:
+            runs.begin(db, run_id, order)
+        job = copy_job(name, attendance, logger_defs={"silent": _silent})
+        location = RemoteRepositoryOrigin(RegisteredCodeLocationOrigin(naming.LOCATION), "__repository__")
+        run = instance.create_run_for_job(
+            job,
+            run_id=run_id,
+            tags={"carbon/principal": order.principal, "carbon/workspace": order.workspace},
+            remote_job_origin=RemoteJobOrigin(location, name),
+        )
+        # The logger is not in the stored configuration, which must also suit the job of the code location.
+        result = execute_run(InMemoryJob(job), run._replace(run_config={"loggers": {"silent": {}}}), instance)
+        errors = attendance.run.errors if attendance.run else {}
+        error = attendance.error
+        if error is None and not result.success:
+            error = CarbonError(f"Dagster failed the run {run_id}.", "Its event log says why: see `carbon ui`.")
+        # Compensation found that the commit had been applied after all.
+        if order.table is not None and any(outcome.status == "copied" for outcome in attendance.outcomes):
+            error = None
+        return Finished(run_id, attendance.outcomes, errors, error)
+
+    def close(self) -> None:
+        self.instance.dispose()

@@ -86,13 +86,22 @@ def describe_origin(context: OpExecutionContext, ticket: Any) -> Any:
         return _described(context, run, ticket)
 
 
-@op(required_resource_keys=_RESOURCES, out=Out(Any), description="Registers a new item as pending, and creates its table.")
+@op(
+    required_resource_keys=_RESOURCES,
+    out=Out(Any),
+    description="Registers a new item as pending, and creates its table.",
+)
 def create_table(context: OpExecutionContext, plan: Any) -> Any:
     with _step(context, compensate=True) as run:
         return steps.create_table(run, plan if _is_ours(run, plan) else _described(context, run, None))
 
 
-@op(required_resource_keys=_RESOURCES, ins={"plan": In(Any)}, out=Out(Any), description="Reads, merges and commits once.")
+@op(
+    required_resource_keys=_RESOURCES,
+    ins={"plan": In(Any)},
+    out=Out(Any),
+    description="Reads, merges and commits once.",
+)
 def merge_load(context: OpExecutionContext, plan: Any) -> Iterator[Event | Output[Any]]:
     """Gives its output even when it fails, so that this op shows red and compensation still runs."""
     attendance: Attendance = context.resources.attendance
@@ -123,7 +132,10 @@ def _loading(run: CopyRun, work: Work, outcomes: list[Outcome], mirror: Mirror) 
     loading.result()
 
 
-@op(required_resource_keys=_RESOURCES, out={}, description="Removes a pending item that the catalog says does not exist.")
+@op(
+    required_resource_keys=_RESOURCES,
+    description="Removes a pending item that the catalog says does not exist.",
+)
 def compensate_if_phantom(context: OpExecutionContext, outcomes: Any) -> None:
     attendance: Attendance = context.resources.attendance
     with _step(context, compensate=False) as run:

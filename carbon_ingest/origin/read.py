@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 from psycopg import sql
 
+from carbon_ingest.model.arrow import arrow_schema
 from carbon_ingest.model.checkpoint import POSITION, Range
 from carbon_ingest.model.copy import Predicate
 from carbon_ingest.model.relation import Column, Leaf, Relation
@@ -40,6 +41,10 @@ class Scan:
         return {leaf.identity: leaf for leaf in self.relation.leaves}
 
     @cached_property
+    def arrow(self) -> pa.Schema:
+        return arrow_schema(self.columns)
+
+    @cached_property
     def values(self) -> list[sql.Composed]:
         return [value_sql(column) for column in self.columns]
 
@@ -65,7 +70,9 @@ class Scan:
         if self.predicate:
             conditions.append(sql.SQL(self.predicate.sql))
         where = joined([sql.SQL("({})").format(each) for each in conditions], " AND ")
-        return sql.SQL("SELECT {} FROM {} WHERE {}" if conditions else "SELECT {} FROM {}{}").format(targets, source, where)
+        return sql.SQL("SELECT {} FROM {} WHERE {}" if conditions else "SELECT {} FROM {}{}").format(
+            targets, source, where
+        )
 
     def text(self, conditions: Sequence[Condition] = (), pages: Range | None = None) -> str:
         is_packed = pages is not None and self.relation.range_scans

@@ -131,7 +131,8 @@ def _converted(column: Column, asked: str) -> Column:
         others = [name for name, (_, bases) in _CONVERSIONS.items() if column.origin.base in bases]
         listed = ", ".join(["string", *others]).replace("decimal", f"decimal(p,s) with p up to {MAX_DIGITS}")
         raise RefusedError(
-            f"{quote(column.name)} is {column.origin.declared} and cannot be copied as {asked}.", f"It can be: {listed}."
+            f"{quote(column.name)} is {column.origin.declared} and cannot be copied as {asked}.",
+            f"It can be: {listed}.",
         )
     return column.but(rule=rule, type=element, provisional=False, note="as asked")
 

@@ -1,0 +1,91 @@
+"""Prints results on standard output, and everything else on standard error."""
+
+import re
+import sys
+from collections.abc import Iterator
+from enum import StrEnum
+from itertools import chain, zip_longest
+from typing import Any
+
+from carbon_ingest.door import rendering
+from carbon_ingest.door.client import Client
+from carbon_ingest.errors import CarbonError
+from carbon_ingest.model.result import Result
+
+_CONTROL = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_WIDEST_ALIGNED = 100
+
+
+class Format(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+    CSV = "csv"
+
+
+def printable(text: str) -> str:
+    """Text from an origin must not steer the terminal."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def say(text: str) -> None:
+    print(printable(text), file=sys.stderr, flush=True)
+
+
+def report(error: CarbonError) -> None:
+    say(f"Error: {error.message} {error.detail}".rstrip())
+    if error.hint:
+        say(f"Hint: {error.hint}")
+
+
+def run_script(client: Client, text: str, output: Format) -> None:
+    try:
+        for result in client.script(text):
+            show(result, output)
+    except CarbonError as error:
+        if error.result:
+            show(error.result, output)
+        raise
+
+
+def show(result: Result, output: Format) -> None:
+    forms = {
+        Format.TABLE: _table,
+        Format.CSV: rendering.csv,
+        Format.JSON: lambda each: chain(rendering.json_array(each), "\n"),
+    }
+    sys.stdout.writelines(forms[output](result))
+    sys.stdout.flush()
+
+
+def _cell(value: Any) -> list[str]:
+    return [""] if value is None else printable(rendering.as_text(value)).split("\n")
+
+
+def _table(result: Result) -> Iterator[str]:
+    """Columns are as wide as the first batch needs, so that a long result need not be held."""
+    if not result.columns:
+        return
+    from rich.cells import cell_len
+
+    pieces = rendering.pieces(result)
+    first, count = next(pieces, []), 0
+    columns = list(zip(result.columns, *first, strict=True))
+    widths = [
+        min(max(cell_len(line) for value in column for line in _cell(value)), _WIDEST_ALIGNED) for column in columns
+    ]
+    numeric = [any(type(value) in (int, float) for value in column) for column in columns]
+
+    def lines(row: tuple[Any, ...]) -> Iterator[str]:
+        for cells in zip_longest(*map(_cell, row), fillvalue=""):
+            gaps = (" " * (width - cell_len(cell)) for cell, width in zip(cells, widths, strict=True))
+            padded = (
+                gap + cell if right else cell + gap for cell, gap, right in zip(cells, gaps, numeric, strict=True)
+            )
+            yield "  ".join(padded).rstrip() + "\n"
+
+    yield from lines(result.columns)
+    yield "  ".join("-" * width for width in widths) + "\n"
+    for rows in chain([first], pieces):
+        count += len(rows)
+        yield "".join(line for row in rows for line in lines(row))
+    yield f"({count:,} row{'s' * (count != 1)})\n"

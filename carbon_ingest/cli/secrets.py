@@ -1,0 +1,168 @@
+"""The commands that take or give a secret. None is ever an argument."""
+
+import getpass
+import sys
+from contextlib import suppress
+from typing import Annotated
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+import typer
+
+from carbon_ingest.cli.options import ActingAs, FormatOption, Workspace, open_client
+from carbon_ingest.cli.output import Format, say, show
+from carbon_ingest.door import commands
+from carbon_ingest.errors import AlreadyExistsError, CarbonError, UsageError
+from carbon_ingest.model.names import literal, quote
+from carbon_ingest.sql.lexicon import fold
+from carbon_ingest.sql.parser import parse_script
+from carbon_ingest.sql.secrets import names_a_secret
+
+credential = typer.Typer(help="Store, rotate and remove the passwords of origins.", no_args_is_help=True)
+token = typer.Typer(help="Create and revoke tokens for `carbon serve`.", no_args_is_help=True)
+
+FromStdin = Annotated[bool, typer.Option("--password-stdin", help="Read the password from standard input.")]
+_URL_FORM = "Write postgresql://user@host:port/database."
+_LONGEST_INPUT = 1 << 16
+
+
+def _password(user: str, from_stdin: bool) -> str:
+    if from_stdin or not sys.stdin.isatty():
+        text = sys.stdin.buffer.read(_LONGEST_INPUT).decode("utf-8-sig", "surrogateescape")
+        return text.removesuffix("\n").removesuffix("\r")
+    try:
+        return getpass.getpass(f"Password for {user}: ")
+    except EOFError:
+        return ""
+
+
+def _address(url: str) -> tuple[str, dict[str, str]]:
+    """The user, and the connection's options."""
+    try:
+        parts = urlsplit(url.strip())
+        options = {"host": unquote(parts.hostname or ""), "port": str(parts.port or 5432)} | dict(
+            parse_qsl(parts.query)
+        )
+    except ValueError:
+        raise UsageError("The URL is not valid.", _URL_FORM) from None
+    if parts.password is not None or any(map(names_a_secret, options)):
+        raise UsageError(
+            "The URL holds a password, which other users can see among a process's arguments.",
+            "Leave it out: you will be asked for it.",
+        )
+    if (
+        parts.scheme not in ("postgresql", "postgres")
+        or not parts.username
+        or not options["host"]
+        or len(parts.path) < 2
+    ):
+        raise UsageError("The URL needs a user, a host and a database.", _URL_FORM)
+    return unquote(parts.username), options | {"database": unquote(parts.path[1:])}
+
+
+def connect(
+    name: str,
+    url: Annotated[str, typer.Argument(help="postgresql://user@host:port/database, with no password.")],
+    password_stdin: FromStdin = False,
+    output: FormatOption = Format.TABLE,
+    workspace: Workspace = None,
+    acting_as: ActingAs = None,
+) -> None:
+    """Ask for a password, store it, create a connection and test it. If the test fails, nothing is kept."""
+    user, options = _address(url)
+    name = name[1:-1] if name.startswith('"') and name.endswith('"') else fold(name)
+    listed = ", ".join(
+        f"{quote(option)} {literal(value)}" for option, value in (options | {"credential": name}).items()
+    )
+    (create,) = parse_script(f"CREATE CONNECTION {quote(name)} TYPE POSTGRESQL OPTIONS ({listed})")
+    with open_client(workspace, acting_as) as client:
+        for kind, taken in (
+            ("connection", client.sql("SHOW CONNECTIONS")),
+            ("credential", client.run(commands.ListCredentials())),
+        ):
+            if any(row["name"] == name for row in taken):
+                raise AlreadyExistsError(
+                    f"The {kind} {quote(name)} already exists.", "Choose another name, or remove it first."
+                )
+        client.set_credential(name, user, _password(user, password_stdin))
+        created = False
+        try:
+            client.run(create)
+            created = True
+            show(client.sql(f"TEST CONNECTION {quote(name)}"), output)
+        except (CarbonError, KeyboardInterrupt):
+            with suppress(CarbonError):
+                client.sql(f"DROP CONNECTION {quote(name)}" if created else "")
+                client.run(commands.RemoveCredential(name))
+                say("Nothing was kept: run `carbon connect` again once this is put right.")
+            raise
+
+
+@credential.command("set")
+def set_credential(
+    name: str,
+    user: Annotated[str, typer.Option(help="The login at the origin.")],
+    password_stdin: FromStdin = False,
+    workspace: Workspace = None,
+    acting_as: ActingAs = None,
+) -> None:
+    """Store a credential, or rotate its password."""
+    with open_client(workspace, acting_as) as client:
+        client.set_credential(name, user, _password(user, password_stdin))
+    say(f"Stored the credential {name}.")
+
+
+@credential.command("list")
+def list_credentials(
+    output: FormatOption = Format.TABLE, workspace: Workspace = None, acting_as: ActingAs = None
+) -> None:
+    """List the credentials that you own."""
+    with open_client(workspace, acting_as) as client:
+        show(client.run(commands.ListCredentials()), output)
+
+
+@credential.command("remove")
+def remove_credential(name: str, workspace: Workspace = None, acting_as: ActingAs = None) -> None:
+    """Remove a credential that no connection uses."""
+    with open_client(workspace, acting_as) as client:
+        client.run(commands.RemoveCredential(name))
+
+
+@credential.command("rotate-key")
+def rotate_key(acting_as: ActingAs = None) -> None:
+    """Encrypt every credential under a new master key."""
+    with open_client(None, acting_as) as client:
+        (row,) = client.run(commands.RotateKey())
+    say(f"Encrypted {row['credentials']} credential(s) under a new master key. Back the key file up again.")
+
+
+@token.command("create")
+def create_token(
+    principal: str,
+    worker: Annotated[
+        bool, typer.Option("--worker", help="May exchange a live run's ticket for a credential.")
+    ] = False,
+    days: Annotated[float, typer.Option(help="How long it lives.")] = 90,
+    workspace: Workspace = None,
+    acting_as: ActingAs = None,
+) -> None:
+    """Print a new token, once."""
+    with open_client(workspace, acting_as) as client:
+        print(client.create_token(principal, worker=worker, days=days))
+
+
+@token.command("list")
+def list_tokens(output: FormatOption = Format.TABLE, workspace: Workspace = None, acting_as: ActingAs = None) -> None:
+    """List your tokens; an administrator sees everyone's."""
+    with open_client(workspace, acting_as) as client:
+        show(client.run(commands.ListTokens()), output)
+
+
+@token.command("revoke")
+def revoke_token(
+    token_id: Annotated[str, typer.Argument(metavar="ID", help="From `carbon token list`.")],
+    workspace: Workspace = None,
+    acting_as: ActingAs = None,
+) -> None:
+    """Revoke a token."""
+    with open_client(workspace, acting_as) as client:
+        client.run(commands.RevokeToken(token_id))

@@ -1,0 +1,110 @@
+"""Describes the plan that an order would run. It reads the origin, and creates nothing."""
+
+from collections.abc import Iterator
+
+from carbon_ingest.control import registry
+from carbon_ingest.copying import method as methods
+from carbon_ingest.copying import steps
+from carbon_ingest.copying.gather import readers_of
+from carbon_ingest.copying.plan import CopyPlan, make_plan
+from carbon_ingest.copying.rights import rights_of
+from carbon_ingest.copying.steps import CopyRun
+from carbon_ingest.copying.survey import survey
+from carbon_ingest.items import upkeep
+from carbon_ingest.items.visit import Visit
+from carbon_ingest.model.names import quote
+from carbon_ingest.origin import changes, ranges
+from carbon_ingest.origin.instant import instant
+from carbon_ingest.origin.types import is_unbounded
+from carbon_ingest.sql import render
+
+Line = tuple[str, str, str]
+"""The table, the topic and the text."""
+
+
+def explain(run: CopyRun) -> list[Line]:
+    ticket = steps.authorize(run, "EXPLAIN")
+    with run.control.reading() as db:
+        needs = rights_of(db, run.order).needs
+    lines = [("", "privilege", f"{quote(who.name)} needs {privilege} on {on}") for who, privilege, on in needs]
+    work = steps.describe_origin(run, ticket)
+    lines += [(str(outcome.table), outcome.status, outcome.note) for outcome in work.outcomes]
+    with Visit(run, ticket) as visit:
+        for plan in work.plans:
+            lines += [(str(plan.target.table), topic, text) for topic, text in _plan(visit, plan)]
+    return lines
+
+
+def _plan(visit: Visit, plan: CopyPlan) -> Iterator[tuple[str, str]]:
+    planes, item, published, compacted = visit.run.planes, None, None, False
+    if plan.target.item_id:
+        with planes.control.reading() as db:
+            item = registry.item(db, plan.target.item_id)
+        table = planes.lake(item.catalog).open(item)
+        if not plan.target.full:
+            upkeep.refuse_foreign_change(item, table)
+        published = upkeep.current(item, table)
+        compacted = published is not None and published.snapshot_id != table.snapshot_id
+    readers = visit.reserve(readers_of(plan, planes.settings.fanout_min_rows))
+    with visit.link() as link, instant(link, plan.relation, row_security=plan.accepts_row_security) as now:
+        plan = make_plan(plan.target, now.relation, item, published, survey(now, plan, planes.batch_bytes()))
+        method = methods.choose(plan, published, now.next_xid, compacted_elsewhere=compacted)
+    relation, options = plan.relation, plan.definition.options
+    spans = [] if relation.no_positions else ranges.divide(relation, readers, planes.settings.fanout_min_rows)
+    size = f", about {relation.estimated_rows:,} rows" if relation.leaves else ""
+    yield "source", f"{plan.definition.source}, a {relation.kind}{size}"
+    yield "strategy", f"{options.strategy}, with deletes '{'keep' if options.keeps_deleted else 'apply'}'"
+    yield (
+        "method",
+        method.kind + (f": every row is read and compared, because {method.why_all}" if method.why_all else ""),
+    )
+    for blind_spot in _blind_spots(plan):
+        yield "cannot see", blind_spot
+    yield "key", ", ".join(map(quote, plan.shape.key)) or "none"
+    conditions = [changes.written_since(method.horizon)] if method.horizon else []
+    if method.watermark:
+        conditions, spans = [*conditions, changes.from_watermark(plan.cursor, method.watermark)], []
+    if plan.definition.shape_only:
+        yield "sql", "none: no row is read"
+    else:
+        one_stream = relation.no_positions or "the cursor's index finds the rows"
+        yield (
+            "ranges",
+            f"{len(spans)} of pages"
+            if spans or not (relation.no_positions or method.watermark)
+            else f"one stream: {one_stream}",
+        )
+        yield "readers", str(max(1, min(readers, len(spans))))
+        yield "sql", plan.scan.text(conditions, spans[0] if spans else None)
+    if plan.definition.partitioning:
+        yield "partitioned by", ", ".join(map(render.partition_field, plan.definition.partitioning))
+    for column in plan.shape.columns:
+        notes = ["holds every value there is now" if is_unbounded(column) else column.note]
+        if column.provisional and column.policy == "text":
+            notes.append("text if a value does not fit")
+        elif column.policy in ("null", "clamp"):
+            notes.append(f"on_unrepresentable '{column.policy}'")
+        said = f" ({'; '.join(filter(None, notes))})" if any(notes) else ""
+        yield "column", f"{quote(column.name)}: {column.origin.declared} -> {column.full_type}{said}"
+    for notice in plan.notices:
+        yield "notice", notice
+
+
+def _blind_spots(plan: CopyPlan) -> Iterator[str]:
+    options = plan.definition.options
+    if options.keeps_deleted:
+        yield "deletes: rows that leave the origin are kept"
+    if plan.relation.row_security:
+        yield "rows that row-level security hides from the login"
+    if options.by_cursor:
+        cursor = quote(plan.cursor.name)
+        yield f"updates that do not raise {cursor}"
+        if not plan.cursor_is_proven:
+            yield (
+                f"late rows: the origin cannot prove that {cursor} is drawn in order inside the writing transaction, "
+                f"so a row that arrives more than the lookback ({plan.lookback} seconds) behind is missed"
+            )
+        if not plan.is_steady:
+            yield "rows below the watermark that come into view without being written"
+    elif not options.keeps_deleted and not plan.relation.row_security:
+        yield "nothing: inserts, updates and deletes all arrive"

@@ -1,0 +1,219 @@
+"""Compares a copy's snapshot with its origin, row by row, in bounded memory."""
+
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from carbon_ingest.copying import method as methods
+from carbon_ingest.copying.crew import share
+from carbon_ingest.copying.gather import readers_of
+from carbon_ingest.copying.plan import CopyPlan, Target, make_plan
+from carbon_ingest.copying.rights import definition_of
+from carbon_ingest.errors import RefusedError
+from carbon_ingest.items import upkeep
+from carbon_ingest.items.visit import Visit
+from carbon_ingest.lake import files
+from carbon_ingest.lake.engine import engine
+from carbon_ingest.lake.hashing import row_hashes
+from carbon_ingest.lake.spill import Spill, by_number
+from carbon_ingest.lake.table import LakeTable
+from carbon_ingest.model.checkpoint import Part, Range
+from carbon_ingest.model.item import Item, Published
+from carbon_ingest.model.names import quote
+from carbon_ingest.model.text import spelled
+from carbon_ingest.origin import inspect, ranges
+from carbon_ingest.origin.connect import Link
+from carbon_ingest.origin.instant import Instant, instant
+from carbon_ingest.origin.witness import Witness
+
+NAMED_KEYS = 10
+CHANGED, WRONG = "the origin has changed since the last refresh", "the copy is wrong"
+
+_ROWS_PER_PILE = 500_000
+_COPY, _OLD, _YOUNG = 0, 1, 2
+
+Sides = NDArray[np.int8]
+
+
+@dataclass
+class Verdict:
+    origin_rows: int = 0
+    copy_rows: int = 0
+    only_in_origin: int = 0
+    only_in_copy: int = 0
+    cause: str | None = None
+    """None when the contents are equal."""
+    keys: list[str] = field(default_factory=list)
+    columns: list[str] = field(default_factory=list)
+
+
+def verify(visit: Visit, item: Item) -> Verdict:
+    definition = definition_of(item)
+    table = visit.run.planes.lake(item.catalog).open(item)
+    published = upkeep.current(item, table) or item.published
+    assert published is not None
+    visit.reserve(1)
+    with visit.link() as link:
+        with link.transaction():
+            known = inspect.describe(link, definition.source.schema_name, definition.source.table)
+        with instant(link, known, row_security=definition.options.row_security == "accept") as now:
+            target = Target(table=item.table, definition=definition, is_new=False, full=True)
+            plan = make_plan(target, now.relation, item, published)
+            stored = {(each.name, each.type) for each in table.layout(0).arrow}
+            wanted = {(each.name, each.type) for each in plan.scan.arrow}
+            if different := sorted({name for name, _ in stored ^ wanted}):
+                foreign = table.foreign_change(item.published)
+                return Verdict(cause=f"{WRONG}: another writer {foreign}" if foreign else CHANGED, columns=different)
+            return _Comparison(visit, now, plan, table, published).verdict(table.foreign_change(item.published))
+
+
+class _Comparison:
+    def __init__(self, visit: Visit, now: Instant, plan: CopyPlan, table: LakeTable, published: Published) -> None:
+        self.visit, self.now, self.plan, self.planes = visit, now, plan, visit.run.planes
+        self.readers = readers_of(plan, self.planes.settings.fanout_min_rows)
+        self.layout, self.parts = table.layout(self.planes.batch_bytes(self.readers)), table.parts()
+        self.published, self.checkpoint = published, published.checkpoint
+        self.doubt = methods.value_doubt(plan, published)
+        if self.checkpoint and not self.doubt:
+            self.doubt = methods.horizon_doubt(
+                self.checkpoint.epoch, self.checkpoint.horizon, plan.relation, now.next_xid
+            )
+        if not plan.is_steady:
+            self.doubt = self.doubt or "its rows can come into view without being written"
+        self._lock = threading.Lock()
+
+    def verdict(self, foreign_change: str | None) -> Verdict:
+        verdict, old_and_missing = Verdict(), 0
+        expected = max(self.plan.relation.estimated_rows, self.published.rows)
+        first = np.empty(0, np.int64)
+        with Spill[int](self.planes.settings.memory_limit // 8, self.planes.scratch) as spill:
+
+            def pile(hashed: pa.Table) -> None:
+                numbers = hashed["hash"].to_numpy() % np.uint64(expected // _ROWS_PER_PILE + 1)
+                piled = by_number(hashed, numbers.astype(np.int64))
+                with self._lock:
+                    spill.add(*piled)
+                    copied = int((hashed["side"].to_numpy() == _COPY).sum())
+                    verdict.copy_rows += copied
+                    verdict.origin_rows += len(hashed) - copied
+                self.visit.run.observer.progress(str(self.plan.target.table), verdict.origin_rows, expected)
+
+            self._scan(lambda _, hashed: hashed, pile)
+            for number in spill.piles():
+                rows = pa.concat_tables(spill.read(number))
+                hashes, identities, sides = (column.to_numpy() for column in rows.columns)
+                if np.array_equal(np.sort(hashes[sides == _COPY]), np.sort(hashes[sides != _COPY])):
+                    continue
+                _, sample, group = np.unique(hashes, return_index=True, return_inverse=True)
+                in_copy, old, young = (np.bincount(group, sides == side) for side in (_COPY, _OLD, _YOUNG))
+                surplus = old + young - in_copy
+                if self.plan.definition.options.keeps_deleted:
+                    surplus = surplus.clip(0)
+                verdict.only_in_origin += int(surplus.clip(0).sum())
+                verdict.only_in_copy += int((-surplus).clip(0).sum())
+                old_and_missing += int((old - in_copy).clip(0).sum())
+                first = np.union1d(first, identities[sample[surplus != 0]])[:NAMED_KEYS]
+        if len(first):
+            if foreign_change:
+                verdict.cause = f"{WRONG}: another writer {foreign_change}"
+            elif old_and_missing or verdict.copy_rows != self.published.rows:
+                verdict.cause = WRONG
+            else:
+                verdict.cause = f"either the origin has changed or {WRONG}: {self.doubt}" if self.doubt else CHANGED
+            self._name(first, verdict)
+        return verdict
+
+    def _scan(self, reduce: Callable[[pa.Table, pa.Table], Any], collect: Callable[[Any], None]) -> None:
+        """Passes every batch of both sides, with its rows' hashes, through `reduce` to `collect`."""
+        relation, names = self.plan.relation, self.plan.scan.arrow.names
+        horizon = self.checkpoint.horizon if self.checkpoint and not self.doubt else None
+        spans = (
+            [None]
+            if relation.no_positions
+            else ranges.divide(relation, self.readers, self.planes.settings.fanout_min_rows)
+        )
+
+        def work(link: Link, tasks: Iterator[Range | Part | None]) -> None:
+            witness = Witness(link, self.plan.scan, horizon, self.layout.batch_bytes)
+            with engine(0, self.planes.scratch) as db:
+
+                def reduced(rows: pa.Table, sides: Sides) -> Any:
+                    self.visit.run.pause()
+                    hashes = row_hashes(db, rows.columns, len(rows))
+                    identities = self._identities(db, rows, hashes)
+                    return reduce(rows, pa.table({"hash": hashes, "identity": identities, "side": sides}))
+
+                for task in tasks:
+                    if isinstance(task, Part):
+                        live = files.every_row(task) - files.deleted_rows(self.layout, task)
+                        results = (
+                            reduced(rows, np.full(len(rows), _COPY, "i1"))
+                            for rows in files.read(self.layout, task, live, names)
+                        )
+                    else:
+                        # The rows of a leaf that came later may be of any age.
+                        new = bool(task and self.checkpoint and task.leaf not in self.checkpoint.slots)
+                        results = witness.read(
+                            task, lambda rows, young, new=new: reduced(rows, _OLD + (young | new).astype("i1"))
+                        )  # type: ignore[misc,assignment]
+                    for result in results:
+                        collect(result)
+
+        try:
+            share(self.visit, self.now, self.readers, [*spans, *self.parts], work)
+        except (OSError, pa.ArrowInvalid) as error:
+            hint = f"REFRESH TABLE {self.plan.target.table} FULL copies it anew."
+            raise RefusedError(f"A file of the copy cannot be read: {error}", hint) from None
+
+    def _identities(self, db: Any, rows: pa.Table, hashes: NDArray[np.uint64]) -> NDArray[np.int64]:
+        """A number for each row's key: the key itself if it is one integer, so that the first keys come first."""
+        key = [rows[name] for name in self.plan.shape.key]
+        if len(key) == 1 and pa.types.is_integer(key[0].type) and not key[0].null_count:
+            return key[0].to_numpy().astype(np.int64)  # type: ignore[no-any-return]
+        return (row_hashes(db, key, len(rows)) if key else hashes).view(np.int64)
+
+    def _name(self, first: NDArray[np.int64], verdict: Verdict) -> None:
+        """Reads both sides again, for only the rows to be named."""
+        found: dict[int, dict[bool, pa.Table]] = {identity: {} for identity in first.tolist()}
+
+        def few(rows: pa.Table, hashed: pa.Table) -> list[tuple[int, bool, pa.Table]]:
+            identities, in_copy = hashed["identity"].to_numpy(), hashed["side"][0].as_py() == _COPY
+            wanted = np.flatnonzero(np.isin(identities, first))
+            distinct, at = np.unique(identities[wanted], return_index=True)
+            return [(int(each), in_copy, rows.take([wanted[index]])) for each, index in zip(distinct, at, strict=True)]
+
+        def keep(rows: list[tuple[int, bool, pa.Table]]) -> None:
+            for identity, in_copy, row in rows:
+                found[identity][in_copy] = row
+
+        self._scan(few, keep)
+        types = {column.name: column.type for column in self.plan.shape.columns}
+        with engine(0, self.planes.scratch) as db:
+            for sides in filter(None, found.values()):
+                row = sides.get(True, sides.get(False))
+                assert row is not None
+                shown = self.plan.shape.key or list(types)[:3]
+                values = [(spelled(row[name].combine_chunks(), types[name])[0].as_py() or "")[:60] for name in shown]
+                label = ", ".join(f"{quote(name)} = {value}" for name, value in zip(shown, values, strict=True))
+                if len(sides) == 2 and self.plan.shape.key:
+                    unequal = [
+                        name
+                        for name in types
+                        if len({row_hashes(db, [each[name]], 1)[0] for each in sides.values()}) > 1
+                    ]
+                    verdict.columns += [name for name in unequal if name not in verdict.columns]
+                    verdict.keys.append(
+                        f"{label} (differs in {', '.join(map(quote, unequal)) or 'how often it occurs'})"
+                    )
+                else:
+                    where = (
+                        "a different number of times"
+                        if len(sides) == 2
+                        else f"only in the {'copy' if True in sides else 'origin'}"
+                    )
+                    verdict.keys.append(f"{label} ({where})")

@@ -1,0 +1,100 @@
+"""The Python client. It behaves the same over a home and over `carbon serve`."""
+
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol, Self
+
+from pydantic import SecretStr
+
+from carbon_ingest.door import commands
+from carbon_ingest.model.observer import Observer
+from carbon_ingest.model.result import Result
+from carbon_ingest.settings import load_settings
+from carbon_ingest.sql.parser import Parsed, parse_script
+from carbon_ingest.sql.statements import Statement
+
+
+@dataclass(frozen=True)
+class Caller:
+    workspace: str | None = None
+    acting_as: str | None = None
+    purpose: str | None = None
+
+
+class Transport(Protocol):
+    def run(self, caller: Caller, request: Parsed | Statement, observer: Observer) -> Result: ...
+
+    def close(self) -> None: ...
+
+
+class Client:
+    def __init__(self, transport: Transport, caller: Caller, observer: Callable[[], Observer] = Observer) -> None:
+        self._transport, self._caller, self._observer = transport, caller, observer
+
+    def sql(self, text: str) -> Result:
+        """Runs one or more statements, and returns the last one's result."""
+        results = list(self.script(text))
+        return results[-1] if results else Result()
+
+    def script(self, text: str) -> Iterator[Result]:
+        """Parses the whole text, then runs each statement as its result is asked for."""
+        return map(self.run, parse_script(text))
+
+    def set_credential(self, name: str, user: str, password: str) -> None:
+        self.run(commands.SetCredential(name, user, SecretStr(password)))
+
+    def create_token(self, principal: str, *, worker: bool = False, days: float = 90) -> str:
+        (row,) = self.run(commands.CreateToken(principal, worker, days))
+        return str(row["token"])
+
+    def run(self, request: Parsed | Statement) -> Result:
+        """The work has a thread of its own, so that Ctrl-C can ask it to stop and let it tidy up."""
+        observer, outcome = self._observer(), Future[Result]()
+
+        def work() -> None:
+            try:
+                outcome.set_result(self._transport.run(self._caller, request, observer))
+            except BaseException as error:
+                outcome.set_exception(error)
+
+        threading.Thread(target=work, daemon=True).start()
+        try:
+            outcome.exception()
+        except KeyboardInterrupt:
+            observer.cancelled.set()
+            outcome.exception()
+            raise
+        finally:
+            observer.close()
+        return outcome.result()
+
+    def close(self) -> None:
+        self._transport.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def connect(
+    *,
+    workspace: str | None = None,
+    acting_as: str | None = None,
+    purpose: str | None = None,
+    home: str | Path | None = None,
+    observer: Callable[[], Observer] = Observer,
+) -> Client:
+    """A client with the same settings as the `carbon` command."""
+    settings, caller = load_settings(home=home), Caller(workspace, acting_as, purpose)
+    if settings.url and home is None:
+        from carbon_ingest.door.remote import Remote
+
+        return Client(Remote(settings), caller, observer)
+    from carbon_ingest.door.local import Local
+
+    return Client(Local(settings), caller, observer)

@@ -1,0 +1,114 @@
+"""Every statement, from every way in, is run here by its one handler."""
+
+import threading
+from collections.abc import Callable
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from carbon_ingest.control import access, principals
+from carbon_ingest.door import commands as c
+from carbon_ingest.door.session import Session
+from carbon_ingest.errors import StorageError
+from carbon_ingest.items.planes import Planes
+from carbon_ingest.model.access import Actor, Privilege
+from carbon_ingest.model.copy import Order
+from carbon_ingest.model.names import quote
+from carbon_ingest.model.observer import Observer
+from carbon_ingest.model.result import Result
+from carbon_ingest.sql import statements as s
+
+if TYPE_CHECKING:
+    from carbon_ingest.orchestration.launch import Finished, Launcher
+
+# By name, so that a statement imports only what it needs.
+HANDLERS: dict[type[s.Statement], str] = {
+    s.CreateConnection: "connections.create",
+    s.AlterConnection: "connections.alter",
+    s.RenameConnection: "connections.rename",
+    s.DropConnection: "connections.drop",
+    s.ShowConnections: "connections.show",
+    s.DescribeConnection: "connections.describe",
+    s.CheckConnection: "browsing.check_connection",
+    s.CreateTableAs: "copies.run",
+    s.CreateTableLike: "copies.run",
+    s.CopySchema: "copies.run",
+    s.Refresh: "copies.run",
+    s.Explain: "copies.explain",
+    s.Verify: "verification.verify",
+    s.SetSchedule: "alterations.set_schedule",
+    s.SetOptions: "alterations.set_options",
+    s.SetQuery: "alterations.set_query",
+    s.RenameTable: "upkeep.rename_table",
+    s.Optimize: "upkeep.optimize",
+    s.Vacuum: "upkeep.vacuum",
+    s.VacuumAll: "upkeep.vacuum_all",
+    s.DropTable: "upkeep.drop_table",
+    s.DropSchema: "upkeep.drop_schema",
+    s.DescribeHistory: "upkeep.history",
+    s.CreateSchema: "warehouse.create_schema",
+    s.ShowSchemas: "warehouse.show_schemas",
+    s.ShowTables: "warehouse.show_tables",
+    s.ShowCopies: "warehouse.show_copies",
+    s.ShowCreateTable: "warehouse.show_create_table",
+    s.Describe: "warehouse.describe",
+    s.DescribeDetail: "warehouse.describe_detail",
+    s.CreateWorkspace: "principals.create_workspace",
+    s.DropWorkspace: "principals.drop_workspace",
+    s.ShowWorkspaces: "principals.show_workspaces",
+    s.CreatePrincipal: "principals.create",
+    s.DropPrincipal: "principals.drop",
+    s.ShowPrincipals: "principals.show",
+    s.AlterGroup: "principals.alter_group",
+    s.Grant: "grants.grant",
+    s.ShowGrants: "grants.show",
+    s.SetOwner: "grants.set_owner",
+    s.ShowAudit: "audit.show",
+    c.SetCredential: "secrets.set_credential",
+    c.ListCredentials: "secrets.list_credentials",
+    c.RemoveCredential: "secrets.remove_credential",
+    c.RotateKey: "secrets.rotate_key",
+    c.CreateToken: "secrets.create_token",
+    c.ListTokens: "secrets.list_tokens",
+    c.RevokeToken: "secrets.revoke_token",
+}
+
+
+def handler_of(kind: type[s.Statement]) -> Callable[[Session, Any], Result | None]:
+    module, function = HANDLERS[kind].split(".")
+    return getattr(import_module(f"carbon_ingest.door.handlers.{module}"), function)  # type: ignore[no-any-return]
+
+
+class Door:
+    def __init__(self, planes: Planes) -> None:
+        self.planes = planes
+        self._launcher: Launcher | None = None
+        self._lock = threading.Lock()
+
+    def session(
+        self, caller: Actor, observer: Observer, acting_as: str | None = None, purpose: str | None = None
+    ) -> Session:
+        if acting_as is not None and acting_as != caller.name:
+            with self.planes.control.transaction() as db:
+                reason = access.check(db, caller, Privilege.ADMINISTRATION, caller.workspace, "ACT AS")
+                principals.get(db, caller.workspace, acting_as, "user")
+                access.record(db, caller, "ACT AS", f"USER {quote(acting_as)}", reason)
+                caller = principals.actor(db, caller.workspace.name, acting_as, via=caller.name)
+        return Session(self.planes, caller, observer, self._launch, purpose)
+
+    def run(self, session: Session, statement: s.Statement) -> Result:
+        try:
+            return handler_of(type(statement))(session, statement) or Result()
+        except OSError as error:
+            raise StorageError(f"Storage failed: {error}", "Check its space and our rights there.") from None
+
+    def _launch(self, order: Order, observer: Observer) -> "Finished":
+        from carbon_ingest.orchestration.launch import Launcher
+
+        with self._lock:
+            self._launcher = self._launcher or Launcher(self.planes)
+        return self._launcher.launch(order, observer)
+
+    def close(self) -> None:
+        if self._launcher:
+            self._launcher.close()
+        self.planes.close()

@@ -1,0 +1,61 @@
+"""Looks at an origin's catalog through a connection."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from carbon_ingest.control import connections
+from carbon_ingest.door.session import Session
+from carbon_ingest.items.visit import visiting
+from carbon_ingest.model.access import Securable
+from carbon_ingest.model.result import Result
+from carbon_ingest.origin import inspect
+from carbon_ingest.origin.connect import Link
+from carbon_ingest.sql import statements as s
+
+
+@contextmanager
+def _looking(session: Session, connection: Securable, action: str) -> Iterator[Link]:
+    with (
+        visiting(session.planes, session.observer, session.actor, connection, action) as visit,
+        visit.link() as link,
+        link.transaction(),
+    ):
+        yield link
+
+
+def check_connection(session: Session, statement: s.CheckConnection) -> Result:
+    with session.control.reading() as db:
+        connection = connections.get(db, session.actor, statement.name)
+    began = time.monotonic()
+    with _looking(session, connection, "TEST CONNECTION") as link:
+        version, login = inspect.server(link)
+        seconds = round(time.monotonic() - began, 3)
+        return Result.of(
+            name=connection.name, status="ok", version=version, user=login, tls=link.uses_tls, seconds=seconds
+        )
+
+
+def schemas(session: Session, connection: Securable) -> Result:
+    with _looking(session, connection, "SHOW SCHEMAS") as link:
+        return Result(("name",), [(name,) for name in inspect.schemas(link)])
+
+
+def tables(session: Session, connection: Securable, schema: str) -> Result:
+    with _looking(session, connection, "SHOW TABLES") as link:
+        listing = inspect.listing(link, schema)
+    rows = [
+        (each.name, "partition" if each.is_partition else each.kind, each.estimated_rows, each.bytes)
+        for each in listing
+    ]
+    return Result(("name", "kind", "rows", "bytes"), rows)
+
+
+def describe(session: Session, connection: Securable, schema: str, table: str) -> Result:
+    from carbon_ingest.door.handlers.warehouse import columns_of
+    from carbon_ingest.origin import types
+
+    with _looking(session, connection, "DESCRIBE") as link:
+        relation = inspect.describe(link, schema, table)
+    columns = [types.decide(column, relation) for column in relation.columns]
+    return columns_of(columns, relation.primary_key, relation.foreign_keys)

@@ -1,0 +1,137 @@
+"""Turns the statements that copy and refresh into orders, and runs or explains them."""
+
+from typing import Any
+
+from carbon_ingest.control import securables
+from carbon_ingest.copying import explain as explaining
+from carbon_ingest.copying.rights import rights_of
+from carbon_ingest.copying.steps import CopyRun
+from carbon_ingest.door.session import Session
+from carbon_ingest.errors import CarbonError, RefusedError, UsageError
+from carbon_ingest.items.run import Run
+from carbon_ingest.model.access import Kind
+from carbon_ingest.model.copy import CopyDefinition, CopyOptions, Order, Schedule, SchemaCopy, Selection, Source
+from carbon_ingest.model.names import WAREHOUSE, check_schema_name, schema_name
+from carbon_ingest.model.result import Result
+from carbon_ingest.sql import pushdown
+from carbon_ingest.sql import statements as s
+
+COLUMNS = ("table", "status", "rows_read", "snapshot_id", "run_id", "seconds", "note")
+
+
+def source_of(session: Session, name: s.Name) -> Source:
+    if connection := session.connection_in(name, 3):
+        return Source(connection_id=connection.id, connection=connection.name, schema_name=name[1], table=name[2])
+    if len(name) == 3 and name[0] != WAREHOUSE:
+        raise securables.missing(session.actor.workspace, Kind.CONNECTION, name[0])
+    raise _not_a_copy()
+
+
+def copy_query(session: Session, query: str) -> tuple[Source, Selection]:
+    if found := pushdown.as_copy(query):
+        return source_of(session, found.source), found.selection
+    raise _not_a_copy()
+
+
+def _not_a_copy() -> RefusedError:
+    return RefusedError(
+        "A copy reads plain columns of one relation at an origin.",
+        "Write SELECT { * [EXCEPT (...)] | column, ... } FROM connection.schema.table [WHERE ...].",
+    )
+
+
+def checked(schedule: Schedule | None) -> Schedule | None:
+    if schedule:
+        from carbon_ingest.orchestration.schedules import check_schedule
+
+        check_schedule(schedule)
+    return schedule
+
+
+def order_of(session: Session, statement: s.Statement) -> Order:
+    actor = session.actor
+    who: dict[str, Any] = {"workspace": actor.workspace.name, "principal": actor.name, "via": actor.via}
+    if isinstance(statement, s.Refresh):
+        if statement.whole_schema:
+            return Order(**who, schema_name=schema_name(statement.name), full=statement.full)
+        name = session.table(statement.name)
+        return Order(**who, schema_name=name.schema_name, table=name.name, full=statement.full)
+    if not isinstance(statement, s.CopySchema | s.CreateTableAs | s.CreateTableLike):
+        raise RefusedError("EXPLAIN shows the plan of a copy or a refresh. This statement has none.")
+    options, who["if_not_exists"] = CopyOptions(**statement.options), statement.if_not_exists
+    if isinstance(statement, s.CopySchema):
+        check_schema_name(schema_name(statement.name))
+        return Order(
+            **who, schema_name=schema_name(statement.name), schema_copy=_schema_copy(session, statement, options)
+        )
+    if isinstance(statement, s.CreateTableLike):
+        if idle := set(statement.options) - {"columns", "position_deletes", "keep_snapshots"}:
+            raise RefusedError(f"LIKE reads no rows, so {', '.join(sorted(idle))} would have no effect.", "Remove it.")
+        source, selection = source_of(session, statement.source), Selection()
+    else:
+        source, selection = copy_query(session, statement.query)
+        who["schedule"] = checked(statement.schedule)
+    definition = CopyDefinition(
+        source=source,
+        selection=selection,
+        options=options,
+        partitioning=statement.partitioning,
+        shape_only=isinstance(statement, s.CreateTableLike),
+    )
+    name = session.table(statement.name)
+    return Order(**who, schema_name=name.schema_name, table=name.name, definition=definition)
+
+
+def _schema_copy(session: Session, statement: s.CopySchema, options: CopyOptions) -> SchemaCopy:
+    if len(statement.source) != 2:
+        raise UsageError("COPY OF takes connection.schema.")
+    if options.columns or options.key:
+        raise RefusedError(
+            "A key or a column's option belongs to one table.", "Set it there, with ALTER TABLE ... SET."
+        )
+    with session.control.reading() as db:
+        connection = securables.get(db, session.actor.workspace, Kind.CONNECTION, statement.source[0])
+    return SchemaCopy(
+        connection_id=connection.id,
+        connection=connection.name,
+        schema_name=statement.source[1],
+        include=statement.include,
+        exclude=statement.exclude,
+        options=options,
+        schedule=checked(statement.schedule),
+    )
+
+
+def run(session: Session, statement: s.Statement) -> Result:
+    order = order_of(session, statement)
+    # The run authorises again. Asking first spares a refused statement the start of Dagster.
+    with session.control.reading() as db:
+        rights_of(db, order).check(db)
+    finished = session.launch(order, session.observer)
+    result = Result(
+        COLUMNS,
+        [
+            (
+                str(each.table),
+                each.status,
+                each.rows_read,
+                each.snapshot_id,
+                finished.run_id,
+                round(each.seconds, 3),
+                str(finished.errors.get(each.table, each.note)) or None,
+            )
+            for each in finished.outcomes
+        ],
+    )
+    if finished.error:
+        if isinstance(finished.error, CarbonError) and order.table is None and result.rows:
+            finished.error.result = result
+        raise finished.error
+    return result
+
+
+def explain(session: Session, statement: s.Explain) -> Result:
+    order = order_of(session, statement.statement)
+    with Run.brief(session.planes, session.observer) as brief:
+        lines = explaining.explain(CopyRun(session.planes, brief.id, session.observer, order))
+    return Result(("table", "topic", "plan"), lines)

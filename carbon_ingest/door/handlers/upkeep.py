@@ -1,0 +1,130 @@
+"""Statements on a table as a whole: rename, optimise, vacuum, drop, and its history."""
+
+from carbon_ingest.control import access, registry, securables
+from carbon_ingest.door.session import Session
+from carbon_ingest.errors import RefusedError
+from carbon_ingest.items import upkeep
+from carbon_ingest.items.run import Run
+from carbon_ingest.model.access import Kind, Privilege, Securable
+from carbon_ingest.model.item import Item, State
+from carbon_ingest.model.names import DEFAULT, schema_name
+from carbon_ingest.model.result import Result
+from carbon_ingest.sql import statements as s
+
+_VACUUMED = ("table", "snapshots_expired", "files_removed", "bytes_removed")
+
+
+def _authorised(session: Session, name: s.Name, privilege: Privilege, action: str) -> tuple[Securable, Item]:
+    with session.control.transaction() as db:
+        return registry.authorised(db, session.actor, session.table(name), privilege, action)
+
+
+def history(session: Session, statement: s.DescribeHistory) -> Result:
+    _, item = _authorised(session, statement.name, Privilege.SELECT, "DESCRIBE")
+    snapshots = session.planes.lake(item.catalog).open(item).history()
+    return Result(list(snapshots[0]) if snapshots else (), [list(each.values()) for each in snapshots])
+
+
+def rename_table(session: Session, statement: s.RenameTable) -> None:
+    old = session.table(statement.name)
+    new = old.but(name=statement.new_name[0]) if len(statement.new_name) == 1 else session.table(statement.new_name)
+    with session.control.reading() as db:
+        table, item = registry.live(db, session.actor, old, "RENAME TABLE")
+        reason = access.check(db, session.actor, Privilege.MODIFY, table, "RENAME TABLE")
+        parent = registry.schema(db, session.actor, new.schema_name, "RENAME TABLE")
+        if new.schema_name != old.schema_name:
+            # In another schema it inherits other grants.
+            access.check(db, session.actor, Privilege.OWNERSHIP, table, "RENAME TABLE")
+            access.check(db, session.actor, Privilege.CREATE_TABLE, parent, "RENAME TABLE")
+    with Run.brief(session.planes, session.observer) as run:
+        upkeep.rename(
+            run,
+            item,
+            table,
+            parent,
+            new.name,
+            lambda db: access.record(db, session.actor, "RENAME TABLE", table, f"{reason}; now {new}"),
+        )
+
+
+def optimize(session: Session, statement: s.Optimize) -> Result:
+    _, item = _authorised(session, statement.name, Privilege.MODIFY, "OPTIMIZE")
+    with Run.brief(session.planes, session.observer) as run:
+        return Result(
+            ("table", "files_before", "files_after", "snapshot_id"), [(str(item.table), *upkeep.optimize(run, item))]
+        )
+
+
+def _hours(hours: int | None) -> int:
+    return upkeep.RETAIN_HOURS if hours is None else hours
+
+
+def _vacuumed(run: Run, item: Item, hours: int | None) -> tuple[str, int, int, int]:
+    expired, removed = upkeep.vacuum(run, item, _hours(hours))
+    return str(item.table), expired, removed.files, removed.bytes
+
+
+def vacuum(session: Session, statement: s.Vacuum) -> Result:
+    _, item = _authorised(session, statement.name, Privilege.MODIFY, "VACUUM")
+    with Run.brief(session.planes, session.observer) as run:
+        return Result(_VACUUMED, [_vacuumed(run, item, statement.hours)])
+
+
+def vacuum_all(session: Session, statement: s.VacuumAll) -> Result:
+    """Every table that the caller may modify. Abandoned copies have no table, so they take the workspace's right."""
+    from carbon_ingest.copying.phantoms import settle_abandoned
+
+    actor = session.actor
+    with session.control.transaction() as db:
+        items = registry.in_workspace(db, actor.workspace)
+        tables = access.usable(db, actor, items, Privilege.MODIFY)
+        everywhere = access.allows(db, actor, Privilege.MODIFY, actor.workspace)
+        for table in [*tables, *([actor.workspace] if everywhere or not tables else [])]:
+            access.require(db, actor, Privilege.MODIFY, table, "VACUUM")
+    with Run.brief(session.planes, session.observer) as run:
+        settle_abandoned(run, [items[table] for table in tables])
+        rows = [_vacuumed(run, items[table], statement.hours) for table in tables if items[table].state is State.LIVE]
+        if everywhere and (removed := upkeep.vacuum_abandoned(run, actor.workspace, _hours(statement.hours))).files:
+            rows.append(("(abandoned copies)", 0, removed.files, removed.bytes))
+    return Result(_VACUUMED, rows)
+
+
+def _drop(session: Session, run: Run, table: Securable, item: Item) -> None:
+    upkeep.drop(run, item, lambda db: access.record(db, session.actor, "DROP TABLE", table, f"run {run.id}"))
+
+
+def drop_table(session: Session, statement: s.DropTable) -> None:
+    name = session.table(statement.name)
+    with session.control.reading() as db:
+        if statement.if_exists and not securables.find(db, session.actor.workspace, Kind.SCHEMA, name.schema_name):
+            return
+        schema = registry.schema(db, session.actor, name.schema_name, "DROP TABLE")
+        found = registry.find(db, schema, name.name)
+        if found is None or found[1].state is State.PENDING:
+            if statement.if_exists:
+                return
+            raise securables.missing(schema, Kind.TABLE, name.name)
+        access.check(db, session.actor, Privilege.DROP, found[0], "DROP TABLE")
+    with Run.brief(session.planes, session.observer) as run:
+        _drop(session, run, *found)
+
+
+def drop_schema(session: Session, statement: s.DropSchema) -> None:
+    actor, name = session.actor, schema_name(statement.name)
+    with session.control.reading() as db:
+        if statement.if_exists and not securables.find(db, actor.workspace, Kind.SCHEMA, name):
+            return
+        schema = registry.schema(db, actor, name, "DROP SCHEMA")
+        access.check(db, actor, Privilege.DROP, schema, "DROP SCHEMA")
+        tables = registry.in_schema(db, schema)
+    if name == DEFAULT:
+        raise RefusedError(f"{schema.full_name} is built in and cannot be dropped.")
+    if statement.cascade:
+        with Run.brief(session.planes, session.observer) as run:
+            for table, item in tables.items():
+                _drop(session, run, table, item)
+    with session.control.transaction() as db:
+        if left := securables.children(db, schema, Kind.TABLE):
+            raise RefusedError(f"{schema.full_name} still has {left[0]}.", "Drop its tables first, or add CASCADE.")
+        access.require(db, actor, Privilege.DROP, schema, "DROP SCHEMA")
+        securables.drop(db, schema.id)

@@ -1,0 +1,60 @@
+"""VERIFY."""
+
+import time
+
+from carbon_ingest.control import access, registry
+from carbon_ingest.copying import rights
+from carbon_ingest.copying import verify as verifying
+from carbon_ingest.door.session import Session
+from carbon_ingest.errors import CancelledError, CarbonError, DeniedError
+from carbon_ingest.model.access import Privilege
+from carbon_ingest.model.item import State
+from carbon_ingest.model.names import schema_name
+from carbon_ingest.model.result import Result
+from carbon_ingest.sql import statements as s
+
+_COUNTS = ("origin_rows", "copy_rows", "only_in_origin", "only_in_copy")
+
+
+def verify(session: Session, statement: s.Verify) -> Result:
+    with session.control.reading() as db:
+        if statement.whole_schema:
+            schema = registry.schema(db, session.actor, schema_name(statement.name), "VERIFY")
+            tables = {
+                table: item
+                for table, item in registry.in_schema(db, schema).items()
+                if item.is_copy and item.state is State.LIVE
+            }
+        else:
+            tables = dict([registry.live(db, session.actor, session.table(statement.name), "VERIFY")])
+        for table in tables:
+            access.check(db, session.actor, Privilege.SELECT, table, "VERIFY")
+    rows, problems = [], []
+    with rights.owners_visits(session.planes, session.observer, session.actor, "VERIFY", Privilege.SELECT) as visit_for:
+        for table, item in tables.items():
+            began = time.monotonic()
+            try:
+                verdict = verifying.verify(visit_for(table, item), item)
+                status = "differs" if verdict.cause else "equal"
+            except CarbonError as error:
+                if not statement.whole_schema or isinstance(error, CancelledError | DeniedError):
+                    raise
+                verdict, status = verifying.Verdict(cause=str(error)), "failed"
+            session.observer.finished(str(item.table), status)
+            counts = (getattr(verdict, name) for name in _COUNTS)
+            seconds = round(time.monotonic() - began, 3)
+            rows.append((str(item.table), status, *counts, verdict.cause, verdict.keys, verdict.columns, seconds))
+            problems += [(item, verdict)] if verdict.cause else []
+    result = Result(("table", "status", *_COUNTS, "cause", "keys", "columns", "seconds"), rows)
+    if problems:
+        item, verdict = problems[0]
+        others = f" So do {len(problems) - 1} more." if len(problems) > 1 else ""
+        full = "" if verdict.cause == verifying.CHANGED else " FULL"
+        failure = CarbonError(
+            f"{item.table} differs from its origin: {(verdict.cause or '').rstrip('.')}.{others}",
+            f"Run: REFRESH TABLE {item.table}{full}",
+            f"First: {verdict.keys[0]}." if verdict.keys else "",
+        )
+        failure.result = result
+        raise failure
+    return result

@@ -1,0 +1,157 @@
+"""Lists and describes what the warehouse holds. A name that starts with a connection is browsed instead."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from carbon_ingest.control import access, principals, registry, securables
+from carbon_ingest.control.database import Db
+from carbon_ingest.door.session import Session
+from carbon_ingest.errors import RefusedError, UsageError
+from carbon_ingest.items import descriptor
+from carbon_ingest.model.access import Actor, Kind, Privilege, Securable
+from carbon_ingest.model.item import Item, Published, State
+from carbon_ingest.model.names import DEFAULT, WAREHOUSE, check_schema_name, dotted, quote, schema_name
+from carbon_ingest.model.relation import Column, ForeignKey
+from carbon_ingest.model.result import Result
+from carbon_ingest.sql import render
+from carbon_ingest.sql import statements as s
+
+
+def create_schema(session: Session, statement: s.CreateSchema) -> None:
+    actor, name = session.actor, schema_name(statement.name)
+    check_schema_name(name)
+    with session.control.transaction() as db:
+        reason = access.check(db, actor, Privilege.CREATE_SCHEMA, actor.workspace, "CREATE SCHEMA")
+        if not (statement.if_not_exists and securables.find(db, actor.workspace, Kind.SCHEMA, name)):
+            access.record(
+                db, actor, "CREATE SCHEMA", securables.create(db, actor.workspace, Kind.SCHEMA, name, actor.id), reason
+            )
+
+
+def show_schemas(session: Session, statement: s.ShowSchemas) -> Result:
+    if connection := session.connection_in(statement.name, 1):
+        from carbon_ingest.door.handlers import browsing
+
+        return browsing.schemas(session, connection)
+    if statement.name not in ((), (WAREHOUSE,)):
+        raise securables.missing(session.actor.workspace, Kind.CONNECTION, ".".join(statement.name))
+    with session.control.reading() as db:
+        schemas = securables.children(db, session.actor.workspace, Kind.SCHEMA)
+        usable = access.usable(db, session.actor, schemas, Privilege.USE_SCHEMA)
+        return Result(("name", "owner"), [(each.name, principals.name_of(db, each.owner_id)) for each in usable])
+
+
+def visible(db: Db, actor: Actor, items: dict[Securable, Item]) -> list[tuple[Securable, Item, Published]]:
+    """The live tables on which the actor has any privilege."""
+    usable = access.usable(db, actor, items, Privilege.SELECT, Privilege.MODIFY, Privilege.EXPORT, Privilege.DROP)
+    return [(each, items[each], published) for each in usable if (published := items[each].published)]
+
+
+def show_tables(session: Session, statement: s.ShowTables) -> Result:
+    name = statement.name or (DEFAULT,)
+    if connection := session.connection_in(name, 2):
+        from carbon_ingest.door.handlers import browsing
+
+        return browsing.tables(session, connection, name[1])
+    if len(name) == 2 and name[0] != WAREHOUSE:
+        raise securables.missing(session.actor.workspace, Kind.CONNECTION, name[0])
+    with session.control.reading() as db:
+        if session.connection_in(name, 1) and not securables.find(db, session.actor.workspace, Kind.SCHEMA, name[0]):
+            raise UsageError(
+                f"{quote(name[0])} is a connection.", f"Name a schema too: SHOW TABLES IN {dotted(name[0], 'public')}"
+            )
+        schema = registry.schema(db, session.actor, schema_name(name), "SHOW TABLES")
+        names = principals.everyone(db, session.actor.workspace)
+        rows = [
+            (
+                table.name,
+                "copy" if item.is_copy else "table",
+                published.rows,
+                published.bytes,
+                names[table.owner_id].name,
+            )
+            for table, item, published in visible(db, session.actor, registry.in_schema(db, schema))
+        ]
+    return Result(("name", "kind", "rows", "bytes", "owner"), rows)
+
+
+def show_copies(session: Session, _: s.ShowCopies) -> Result:
+    rows, now = [], datetime.now(UTC)
+    with session.control.reading() as db:
+        items = registry.in_workspace(db, session.actor.workspace)
+        copies = {schema.name: copy for schema, copy in registry.schema_copies(db, session.actor.workspace).items()}
+        for table in access.usable(db, session.actor, items, Privilege.SELECT, Privilege.MODIFY):
+            item = items[table]
+            if item.definition and item.is_copy and item.state is not State.PENDING:
+                whole = copies.get(item.table.schema_name)
+                schedule = item.schedule or (whole.schedule if whole and item.belongs_to(whole) else None)
+                last, published = item.last_run, item.published
+                about = (
+                    str(item.table),
+                    str(item.definition.source),
+                    item.definition.options.strategy,
+                    item.state.value,
+                )
+                run = (last.at, last.status, last.run_id, last.error) if last else (None,) * 4
+                age = published and round((now - published.as_of).total_seconds(), 1)
+                rows.append((*about, schedule and str(schedule), age, *run))
+    columns = ("table", "source", "strategy", "state", "schedule", "age_seconds")
+    return Result((*columns, "last_run", "last_status", "last_run_id", "last_error"), rows)
+
+
+def show_create_table(session: Session, statement: s.ShowCreateTable) -> Result:
+    with session.control.transaction() as db:
+        _, item = registry.authorised(db, session.actor, session.table(statement.name), Privilege.SELECT, "DESCRIBE")
+    if item.definition is None:
+        raise RefusedError(f"{item.table} was not made by a statement.")
+    return Result.of(statement=render.create_table(item.table, item.definition, item.schedule))
+
+
+def columns_of(columns: Sequence[Column], key: Sequence[str], foreign_keys: Sequence[ForeignKey]) -> Result:
+    references = {
+        column: f"{foreign.references}({quote(target)})"
+        for foreign in foreign_keys
+        for column, target in zip(foreign.columns, foreign.referenced_columns, strict=True)
+    }
+    rows = [
+        (
+            each.name,
+            each.origin.declared,
+            each.full_type,
+            not each.required,
+            each.name in key,
+            references.get(each.name),
+            each.origin.comment,
+        )
+        for each in columns
+    ]
+    return Result(("name", "origin_type", "iceberg_type", "nullable", "primary_key", "references", "comment"), rows)
+
+
+def describe(session: Session, statement: s.Describe) -> Result:
+    if connection := session.connection_in(statement.name, 3):
+        from carbon_ingest.door.handlers import browsing
+
+        return browsing.describe(session, connection, *statement.name[1:])
+    with session.control.transaction() as db:
+        _, item = registry.authorised(db, session.actor, session.table(statement.name), Privilege.SELECT, "DESCRIBE")
+    assert item.published is not None
+    shape = item.published.shape
+    return columns_of(shape.columns, shape.key, shape.foreign_keys)
+
+
+def describe_detail(session: Session, statement: s.DescribeDetail) -> Result:
+    with session.control.transaction() as db:
+        _, item = registry.authorised(db, session.actor, session.table(statement.name), Privilege.SELECT, "DESCRIBE")
+        described = descriptor.describe(db, item)
+    assert item.published is not None
+    return Result.of(
+        table=str(item.table),
+        owner=described.governance.owner,
+        source=item.definition and str(item.definition.source),
+        rows=item.published.rows,
+        bytes=item.published.bytes,
+        snapshot_id=item.published.snapshot_id,
+        metadata_location=item.published.metadata_location,
+        descriptor=described.model_dump(mode="json"),
+    )

@@ -1,0 +1,45 @@
+"""Who is asking, and what a handler may use to answer."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from carbon_ingest.control import securables
+from carbon_ingest.control.database import Control
+from carbon_ingest.errors import RefusedError
+from carbon_ingest.items.planes import Planes
+from carbon_ingest.model.access import Actor, Kind, Securable
+from carbon_ingest.model.copy import Order
+from carbon_ingest.model.names import WAREHOUSE, TableName, dotted, table_name
+from carbon_ingest.model.observer import Observer
+
+if TYPE_CHECKING:
+    from carbon_ingest.orchestration.launch import Finished
+
+
+@dataclass(frozen=True)
+class Session:
+    planes: Planes
+    actor: Actor
+    observer: Observer
+    launch: Callable[[Order, Observer], "Finished"]
+    purpose: str | None = None
+
+    @property
+    def control(self) -> Control:
+        return self.planes.control
+
+    def table(self, name: tuple[str, ...]) -> TableName:
+        """A warehouse table's name."""
+        if self.connection_in(name, 3):
+            raise RefusedError(f"{dotted(*name)} is at an origin, and this takes a warehouse table.", "Copy it first.")
+        if len(name) == 3 and name[0] != WAREHOUSE:
+            raise securables.missing(self.actor.workspace, Kind.CONNECTION, name[0])
+        return table_name(name)
+
+    def connection_in(self, name: tuple[str, ...], parts: int) -> Securable | None:
+        """The connection that a name of this many parts starts with. Only its existence decides."""
+        if len(name) != parts:
+            return None
+        with self.control.reading() as db:
+            return securables.find(db, self.actor.workspace, Kind.CONNECTION, name[0])

@@ -1,0 +1,162 @@
+"""A second way to read the origin, for VERIFY: PostgreSQL's own text, parsed with none of the reader's decoding."""
+
+import binascii
+import io
+import re
+from collections.abc import Callable, Iterator
+from decimal import Decimal
+from typing import Any, TypeVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+import pyarrow.json
+from numpy.typing import NDArray
+from psycopg import sql
+
+from carbon_ingest.model.arrow import arrow_schema, arrow_type
+from carbon_ingest.model.checkpoint import Range
+from carbon_ingest.model.relation import Column
+from carbon_ingest.origin.changes import written_since
+from carbon_ingest.origin.connect import Link, joined
+from carbon_ingest.origin.read import Pager, Scan
+from carbon_ingest.origin.types import value_sql
+
+T = TypeVar("T")
+
+_STRIDE = 4096
+_DAY = 86_400_000_000
+_MOMENT = re.compile(r"(?:(\d+)-(\d+)-(\d+))? ?(?:(\d+):(\d+):([\d.]+))?(?:\+00)?( BC)?")
+
+
+def _expression(column: Column) -> sql.Composable:
+    if column.rule in ("unchecked text", "escaped text"):
+        return value_sql(column)
+    name, brackets = sql.Identifier(column.name), "[]" if column.is_list else ""
+    cast = {"money": "numeric", "float8": "float8", "timestamptz": "timestamptz"}.get(column.rule)
+    value = sql.SQL(f"{{}}::{cast}{brackets}" if cast else "{}").format(name)
+    if not column.is_list:
+        return value
+    texts = sql.SQL("{}::text::text[]" if column.origin.casts_to_text else "{}::text[]").format(value)
+    plain = sql.SQL("coalesce(array_ndims({0}) = 1 AND array_lower({0}, 1) = 1, true)").format(name)
+    return sql.SQL("json_build_object('v', CASE WHEN {} THEN {} END)").format(plain, texts)
+
+
+class Witness:
+    def __init__(self, link: Link, scan: Scan, horizon: int | None, batch_bytes: int) -> None:
+        self.link, self.scan, self.batch_bytes = link, scan, batch_bytes
+        young = sql.SQL("({})::int").format(written_since(horizon)) if horizon else sql.SQL("1")
+        self._targets = joined([young, *map(_expression, scan.columns)])
+        self._pager = Pager(link, scan, _STRIDE, _STRIDE)
+
+    def read(self, pages: Range | None, reduce: Callable[[pa.Table, NDArray[np.bool_]], T]) -> Iterator[T]:
+        """`reduce` gets each batch, and which of its rows were written since the horizon. It must return little."""
+
+        def batches(span: Range | None) -> Iterator[T]:
+            query = sql.SQL("COPY ({}) TO STDOUT (FORMAT csv)").format(self.scan.select(self._targets, (), span))
+            for lines in self.link.copy(query, self.batch_bytes):
+                yield reduce(*self._parse(b"".join(lines)))
+
+        # A statement that times out is asked again, so nothing of it is passed on until it has ended.
+        return self._pager.walk(pages, lambda span: iter(list(batches(span)))) if pages else batches(None)
+
+    def _parse(self, text: bytes) -> tuple[pa.Table, NDArray[np.bool_]]:
+        names = [str(index) for index in range(len(self.scan.columns) + 1)]
+        young, *texts = pyarrow.csv.read_csv(
+            pa.py_buffer(text),
+            pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(text) + 1),
+            pyarrow.csv.ParseOptions(newlines_in_values=True),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(names, pa.string()),
+                null_values=[""],
+                strings_can_be_null=True,
+                quoted_strings_can_be_null=False,
+            ),
+        ).columns
+        arrays = [
+            (_list if column.is_list else _values)(column, each.combine_chunks())
+            for column, each in zip(self.scan.columns, texts, strict=True)
+        ]
+        return pa.Table.from_arrays(arrays, schema=arrow_schema(self.scan.columns)), pc.equal(young, "1").to_numpy()
+
+
+def _content(texts: pa.Array) -> tuple[bytes, NDArray[np.int32]]:
+    offsets = np.frombuffer(texts.buffers()[1], np.int32, len(texts) + 1)
+    return (texts.buffers()[2] or pa.py_buffer(b""))[: offsets[-1]].to_pybytes(), offsets
+
+
+def _list(column: Column, texts: pa.Array) -> pa.Array:
+    lines, _ = _content(pc.binary_join_element_wise(texts, "", "\n"))
+    layout = pyarrow.json.ParseOptions(explicit_schema=pa.schema([("v", pa.list_(pa.string()))]))
+    one_block = pyarrow.json.ReadOptions(use_threads=False, block_size=len(lines) + 1)
+    lists = pyarrow.json.read_json(io.BytesIO(lines), one_block, layout)["v"].combine_chunks()
+    kind = arrow_type(column.type, is_list=True)
+    return pa.ListArray.from_arrays(lists.offsets, _values(column, lists.values), kind, mask=lists.is_null())
+
+
+def _unhexed(texts: pa.Array) -> pa.Array:
+    digits, offsets = _content(texts)
+    buffers = [texts.buffers()[0], pa.py_buffer(offsets // 2), pa.py_buffer(binascii.unhexlify(digits))]
+    return pa.Array.from_buffers(pa.binary(), len(texts), buffers)
+
+
+def _values(column: Column, texts: pa.Array) -> pa.Array:
+    kind = arrow_type(column.type)
+    if column.type == "uuid":
+        return _unhexed(pc.replace_substring(texts, "-", "")).cast(kind)
+    if column.type == "binary" or column.rule == "unchecked text":
+        raw = _unhexed(pc.utf8_slice_codeunits(texts, 2))
+        return raw if column.type == "binary" else pa.array(map(_utf8_or_null, raw.to_pylist()), kind)
+    if column.type == "boolean":
+        return pc.starts_with(texts, "t")
+    if column.rule == "money":
+        return pc.replace_substring(texts, ".", "").cast(pa.decimal128(19, 0)).view(kind)
+    try:
+        if column.type == "time":
+            return pc.binary_join_element_wise("1970-01-01", texts, " ").cast(pa.timestamp("us")).view(kind)
+        if not pa.types.is_decimal(kind):
+            return texts.cast(kind)
+        if (longest := pc.max(pc.binary_length(texts)).as_py() or 0) <= 38:
+            return (texts if longest + kind.scale <= 38 else texts.cast(pa.decimal256(76, kind.scale))).cast(kind)
+    except pa.ArrowInvalid:
+        pass
+    # Rare values (BC, past 9999, infinite, NaN) are worked out one at a time.
+    clamp = column.policy == "clamp"
+    if pa.types.is_decimal(kind):
+        return pa.array([each and _decimal(each, kind, clamp) for each in texts.to_pylist()], kind)
+    moments = [each and _moment(each, column.type, clamp) for each in texts.to_pylist()]
+    return pa.array(moments, pa.int32() if column.type == "date" else pa.int64()).view(kind)
+
+
+def _utf8_or_null(raw: bytes | None) -> str | None:
+    try:
+        return None if raw is None else raw.decode()
+    except UnicodeDecodeError:
+        return None
+
+
+def _decimal(text: str, kind: Any, clamp: bool) -> Decimal | None:
+    number, highest = Decimal(text), Decimal((0, (9,) * kind.precision, -kind.scale))
+    if number.is_nan():
+        return None
+    if number.copy_abs() >= 10 ** (kind.precision - kind.scale):
+        return highest.copy_sign(number) if clamp else None
+    whole, _, fraction = text.partition(".")
+    return Decimal(f"{whole}.{fraction[: kind.scale]}") if len(fraction.rstrip("0")) <= kind.scale else None
+
+
+def _moment(text: str, kind: str, clamp: bool) -> int | None:
+    highest = {"date": 2**31 - 1, "time": _DAY - 1}.get(kind, 2**63 - 1)
+    value: float = float("-inf" if text.startswith("-") else "inf")
+    if match := _MOMENT.fullmatch(text):
+        year, month, day, hour, minute, second, before_christ = match.groups()
+        days = 0
+        if year:
+            months = ((1 - int(year) if before_christ else int(year)) - 1970) * 12 + int(month) - 1
+            days = int(np.datetime64(months, "M").astype("datetime64[D]").astype(np.int64)) + int(day) - 1
+        clock = (int(hour) * 60 + int(minute)) * 60_000_000 + int(Decimal(second) * 1_000_000) if hour else 0
+        value = days if kind == "date" else days * _DAY + clock
+    if abs(value) <= highest:
+        return int(value)
+    return (highest if value > 0 else -highest) if clamp else None

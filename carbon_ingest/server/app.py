@@ -1,0 +1,185 @@
+"""The HTTP routes. Each authenticates a token and hands the work to the door."""
+
+import socket
+import sys
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+from typing import Annotated, Any
+
+import anyio.to_thread
+import uvicorn
+from fastapi import Depends, FastAPI, Header, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse, StreamingResponse
+from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
+from starlette.exceptions import HTTPException
+
+from carbon_ingest.control import access, tokens, vending
+from carbon_ingest.control.tokens import Bearer
+from carbon_ingest.door.commands import COMMANDS
+from carbon_ingest.door.door import Door
+from carbon_ingest.door.remote import ARROW
+from carbon_ingest.errors import CarbonError, DeniedError, NotFoundError, UsageError
+from carbon_ingest.items.planes import Planes
+from carbon_ingest.model.result import Result
+from carbon_ingest.model.value import new_id
+from carbon_ingest.server import replies
+from carbon_ingest.server.limits import BodyLimit, Rates
+from carbon_ingest.settings import Settings
+from carbon_ingest.sql.parser import parse_script
+from carbon_ingest.sql.statements import Statement
+
+_THREADS = 256
+
+
+class Call(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    id: str = Field(default_factory=new_id, max_length=64, description="Lets you follow or cancel it while it runs.")
+    workspace: str | None = Field(None, description="If given, it must be the token's.")
+    acting_as: str | None = Field(None, max_length=128)
+    purpose: str | None = Field(None, max_length=128)
+
+
+class StatementCall(Call):
+    sql: str = Field(description="One or more statements. The answer is the last one's result.")
+
+
+class CommandCall(Call):
+    arguments: dict[str, Any] = Field(default_factory=dict)
+
+
+class Exchange(BaseModel):
+    ticket: str = ""
+
+
+def _failure(error: CarbonError, status: int, headers: Any = None) -> JSONResponse:
+    return JSONResponse({"error": error.as_dict()}, status, headers)
+
+
+def _malformed(errors: Sequence[Any]) -> UsageError:
+    """Says what is wrong without pydantic's copy of the input, which may hold a secret."""
+    first = errors[0]
+    place = "a field" if first["type"].endswith(("forbidden", "keyword_argument")) else ".".join(map(str, first["loc"]))
+    return UsageError(f"The request is malformed at {place}: {first['msg']}.", "See /openapi.json.")
+
+
+def create_app(door: Door) -> FastAPI:
+    control, rates = door.planes.control, Rates(door.planes.settings.rate_limit)
+    running: dict[tuple[str, str], replies.Mailbox] = {}
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        # A copy holds a thread for as long as it runs, and must not starve the vending that it depends on.
+        anyio.to_thread.current_default_thread_limiter().total_tokens = _THREADS
+        yield
+
+    app = FastAPI(
+        title="carbon-ingest", version=version("carbon-ingest"), lifespan=lifespan, docs_url=None, redoc_url=None
+    )
+    app.add_middleware(BodyLimit)
+
+    @app.exception_handler(CarbonError)
+    def refused(_: Request, error: CarbonError) -> JSONResponse:
+        return _failure(error, error.http_status)
+
+    @app.exception_handler(RequestValidationError)
+    def malformed(_: Request, error: RequestValidationError) -> JSONResponse:
+        return _failure(_malformed(error.errors()), 400)
+
+    @app.exception_handler(HTTPException)
+    def rejected(_: Request, error: HTTPException) -> JSONResponse:
+        kind = {401: DeniedError, 413: UsageError}.get(error.status_code, CarbonError)
+        return _failure(kind(error.detail), error.status_code, error.headers)
+
+    def authenticate(
+        request: Request, given: Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
+    ) -> Bearer:
+        try:
+            with control.reading() as db:
+                bearer = tokens.authenticate(db, given.credentials if given else "")
+        except DeniedError as denial:
+            rates.spend(request.client.host if request.client else "")
+            raise HTTPException(401, denial.public, {"WWW-Authenticate": "Bearer"}) from None
+        rates.spend(bearer.actor.id)
+        return bearer
+
+    Authenticated = Annotated[Bearer, Depends(authenticate)]
+    Accept = Annotated[str, Header(description=f"{ARROW} for Arrow; JSON otherwise.")]
+
+    def answer(bearer: Bearer, call: Call, statements: Sequence[Statement], accept: str) -> StreamingResponse:
+        if call.workspace not in (None, bearer.actor.workspace.name):
+            with control.reading():
+                access.deny(bearer.actor, "ENTER WORKSPACE", "WORKSPACE", "The token belongs to another workspace.")
+        mailbox = running[bearer.actor.id, call.id] = replies.Mailbox()
+        result, error = Result(), None
+        try:
+            session = door.session(bearer.actor, mailbox, call.acting_as, call.purpose)
+            for statement in statements:
+                result = door.run(session, statement)
+        except CarbonError as failure:
+            if failure.result is None:
+                raise
+            result, error = failure.result, failure
+        finally:
+            running.pop((bearer.actor.id, call.id), None)
+        if ARROW in accept:
+            return StreamingResponse(replies.as_arrow(result, mailbox.collect(), error), media_type=ARROW)
+        return StreamingResponse(replies.as_json(result, mailbox.collect(), error), media_type="application/json")
+
+    @app.get("/health")
+    def health() -> dict[str, str]:
+        """Answers if the control plane does. Needs no token."""
+        control.ping()
+        return {"status": "ok"}
+
+    @app.post("/v1/statements")
+    def run_statements(call: StatementCall, bearer: Authenticated, accept: Accept = "") -> StreamingResponse:
+        """Runs statements. In JSON the answer has `columns`, `notices`, `rows` and, last, `error`."""
+        return answer(bearer, call, [parsed.statement for parsed in parse_script(call.sql)], accept)
+
+    @app.get("/v1/statements/{statement_id}")
+    def follow(statement_id: str, bearer: Authenticated) -> dict[str, Any]:
+        """What one of your running statements has reported since you last asked."""
+        if mailbox := running.get((bearer.actor.id, statement_id)):
+            return mailbox.collect()
+        raise NotFoundError("You have no running statement with that id.")
+
+    @app.delete("/v1/statements/{statement_id}")
+    def cancel(statement_id: str, bearer: Authenticated) -> dict[str, Any]:
+        """Cancels one of your running statements."""
+        if mailbox := running.get((bearer.actor.id, statement_id)):
+            mailbox.cancelled.set()
+        return follow(statement_id, bearer)
+
+    @app.post("/v1/commands/{name}", description=f"Runs one of {', '.join(COMMANDS)}.")
+    def run_command(name: str, call: CommandCall, bearer: Authenticated, accept: Accept = "") -> StreamingResponse:
+        if name not in COMMANDS:
+            raise NotFoundError("There is no such command.", f"They are {', '.join(COMMANDS)}.")
+        try:
+            command = TypeAdapter(COMMANDS[name]).validate_python(call.arguments)
+        except ValidationError as error:
+            raise _malformed(error.errors()) from None
+        return answer(bearer, call, [command], accept)
+
+    @app.post("/v1/credentials")
+    def vend(exchange: Exchange, bearer: Authenticated) -> JSONResponse:
+        """Exchanges a worker's token and a live run's ticket for a credential."""
+        credential = vending.vend_to(control, bearer, exchange.ticket)
+        fields = credential.model_dump(mode="json") | {"password": credential.password.reveal()}
+        return JSONResponse(fields, headers={"Cache-Control": "no-store"})
+
+    return app
+
+
+def serve(settings: Settings, host: str, port: int) -> None:
+    door = Door(Planes(settings))
+    try:
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        raise CarbonError(f"Cannot listen on {host}:{port}: {error.strerror}.", "Choose another --port.") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    print(f"Serving on http://{host}:{port}", file=sys.stderr, flush=True)
+    uvicorn.Server(uvicorn.Config(create_app(door), log_level="warning", server_header=False)).run([listener])
