@@ -48,12 +48,10 @@ def run_script(client: Client, text: str, output: Format) -> None:
 
 
 def show(result: Result, output: Format) -> None:
-    forms = {
-        Format.TABLE: _table,
-        Format.CSV: rendering.csv,
-        Format.JSON: lambda each: chain(rendering.json_array(each), "\n"),
-    }
-    sys.stdout.writelines(forms[output](result))
+    if output is Format.JSON:
+        sys.stdout.writelines(chain(rendering.json_array(result), "\n"))
+    else:
+        sys.stdout.writelines(rendering.csv(result) if output is Format.CSV else _table(result))
     sys.stdout.flush()
 
 

@@ -1,7 +1,7 @@
 """The tree of workspaces, connections, schemas and tables, each with an owner and a document."""
 
 import time
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
@@ -27,7 +27,7 @@ def _live_name(kind: Kind, name: str, parent: Securable | None) -> str:
     return f"{WAREHOUSE}/{name}" if in_warehouse else f"/{name}"
 
 
-def _securable(row: sa.Row[tuple[object, ...]], parent: Securable | None) -> Securable:
+def _securable(row: Any, parent: Securable | None) -> Securable:
     return Securable(row.id, Kind(row.kind), row.name, row.owner_id, parent)
 
 

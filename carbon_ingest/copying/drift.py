@@ -134,8 +134,8 @@ def follow(
             if options.keeps_deleted or not wanted:
                 raise RefusedError(
                     f"The column {quote(column.name)} was {old.origin.declared} ({old.full_type}) and would now be "
-                    f"{origin.declared} ({column.full_type}), which Iceberg cannot convert in place. The table is intact.",
-                    f"To copy it anew under the new type, run: REFRESH TABLE {table} FULL",
+                    f"{origin.declared} ({column.full_type}), which Iceberg cannot convert in place.",
+                    f"The table is intact. To copy it anew under the new type, run: REFRESH TABLE {table} FULL",
                 )
         notices += _notices(column, old, first=published is None)
         columns.append(column)

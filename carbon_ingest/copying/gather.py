@@ -139,7 +139,7 @@ class Gatherer:
                 self.draft.added += (parts := own.close())
                 if finished and len(spans) > 1:
                     finished(span, parts)
-                return None
+                return
             young = changes.written_since(horizon)
             lister = Reader(reader.link, bare, self._batch)
             # Under a steady predicate the old rows can only have become fewer, so equal counts mean equal rows.
@@ -149,7 +149,8 @@ class Gatherer:
                     table[POSITION].to_numpy() for table in lister.rows(span, slot, changes.written_before(horizon))
                 ]
                 if not places.keep_only(index, np.concatenate([np.empty(0, np.int64), *listed])):
-                    return self._write(writer, reader.rows(span, slot))
+                    self._write(writer, reader.rows(span, slot))
+                    return
             self._advance(places.counts[index], 0)
             if fresh:
                 self._write(writer, reader.rows(span, slot, young))

@@ -156,12 +156,7 @@ class Load:
             done = FinishedRange(
                 range=span, slot=slot, epoch=epoch, horizon=now.horizon, layout=form, parts=tuple(parts)
             )
-            with self.run.control.transaction() as db:
-                runs.check_lease(db, self.item.id, self.run.id)
-                registry.finish_range(db, self.item, layout.location, done)
-            self._staged.update(part.path for part in parts)
-            self._failures = 0
-            self.on_range(done)
+            self._checkpoint(layout.location, done)
 
         draft = Draft(layout, self.planes.settings.memory_limit, self.planes.scratch, table.parts())
         gatherer = Gatherer(self.visit, now, plan, draft, slots, self.tally)
@@ -186,6 +181,14 @@ class Load:
             pending=marks[1],
         )
         return _Read(draft, method, checkpoint)
+
+    def _checkpoint(self, location: str, done: FinishedRange) -> None:
+        with self.run.control.transaction() as db:
+            runs.check_lease(db, self.item.id, self.run.id)
+            registry.finish_range(db, self.item, location, done)
+        self._staged.update(part.path for part in done.parts)
+        self._failures = 0
+        self.on_range(done)
 
     def _usable_ranges(self, now: Instant, layout: Layout, form: str) -> list[FinishedRange]:
         key, leaves = self.item.staging_key, {leaf.identity for leaf in now.relation.leaves}

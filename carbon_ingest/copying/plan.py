@@ -155,8 +155,8 @@ def _check_options(definition: CopyDefinition, relation: Relation, shape: Shape,
         cursor, allowed = copied[options.cursor].origin, _CURSOR_TYPES[options.strategy]
         if cursor.base not in allowed or cursor.is_array:
             raise RefusedError(
-                f"The cursor {quote(cursor.name)} is {cursor.declared}, which strategy '{options.strategy}' cannot use.",
-                f"It takes {', '.join(allowed)}.",
+                f"The cursor {quote(cursor.name)} is {cursor.declared}.",
+                f"Strategy '{options.strategy}' takes {', '.join(allowed)}.",
             )
     if not shape.key and options.strategy != "sequence" and (options.by_cursor or options.keeps_deleted):
         raise RefusedError(

@@ -114,7 +114,7 @@ def of_schema(db: Db, order: Order, copy: SchemaCopy, listing: list[Listed], rea
 
 
 def check_exclusions(copy: SchemaCopy, listing: list[Listed], columns: dict[str, list[str]]) -> None:
-    """A misspelt column in EXCLUDE would send the real one to the warehouse. `columns` has those of each table named."""
+    """A misspelt column in EXCLUDE would send the real one to the warehouse."""
     for pattern in copy.exclude:
         if (
             "." not in pattern

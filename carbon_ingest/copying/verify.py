@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -148,21 +149,17 @@ class _Comparison:
                     identities = self._identities(db, rows, hashes)
                     return reduce(rows, pa.table({"hash": hashes, "identity": identities, "side": sides}))
 
-                for task in tasks:
+                def results(task: Range | Part | None) -> Iterator[Any]:
                     if isinstance(task, Part):
                         live = files.every_row(task) - files.deleted_rows(self.layout, task)
-                        results = (
-                            reduced(rows, np.full(len(rows), _COPY, "i1"))
-                            for rows in files.read(self.layout, task, live, names)
-                        )
-                    else:
-                        # The rows of a leaf that came later may be of any age.
-                        new = bool(task and self.checkpoint and task.leaf not in self.checkpoint.slots)
-                        results = witness.read(
-                            task, lambda rows, young, new=new: reduced(rows, _OLD + (young | new).astype("i1"))
-                        )  # type: ignore[misc,assignment]
-                    for result in results:
-                        collect(result)
+                        tables = files.read(self.layout, task, live, names)
+                        return (reduced(rows, np.full(len(rows), _COPY, "i1")) for rows in tables)
+                    # The rows of a leaf that came later may be of any age.
+                    new = bool(task and self.checkpoint and task.leaf not in self.checkpoint.slots)
+                    return witness.read(task, lambda rows, young: reduced(rows, _OLD + (young | new).astype("i1")))
+
+                for result in chain.from_iterable(map(results, tasks)):
+                    collect(result)
 
         try:
             share(self.visit, self.now, self.readers, [*spans, *self.parts], work)

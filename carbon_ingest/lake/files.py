@@ -148,12 +148,12 @@ class _File:
                 self._nans[index] += pc.sum(pc.is_nan(column), min_count=0).as_py()
         if self._positions:
             self._positions.write_table(pa.Table.from_arrays([group[POSITION]], schema=_POSITIONS))
-        return int(self._sink.tell())  # type: ignore[attr-defined]
+        return int(self._sink.tell())
 
     def close(self, partition: tuple[object, ...] | None) -> Part:
         with self._open:
             self._rows.close()
-            footer, size = self._rows.writer.metadata, self._sink.tell()  # type: ignore[attr-defined]
+            footer, size = self._rows.writer.metadata, self._sink.tell()
         return Part(
             path=self.path,
             rows=footer.num_rows,
@@ -198,7 +198,7 @@ def write_deletes(layout: Layout, target: Part, rows: BitMap) -> Part:
             for start in range(0, len(numbers), 100_000):
                 piece = numbers[start : start + 100_000].astype(np.int64)
                 writer.write_table(pa.Table.from_arrays([pa.repeat(target.path, len(piece)), piece], schema=_DELETES))
-        size = sink.tell()  # type: ignore[attr-defined]
+        size = sink.tell()
     named = ColumnStats(size=0, nulls=0, lower=target.path.encode(), upper=target.path.encode())
     return Part(path=path, rows=len(rows), size=size, partition=target.partition, stats={DELETED_PATH_ID: named})
 

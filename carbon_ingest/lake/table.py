@@ -189,7 +189,8 @@ class LakeTable:
             *(up.RemoveSnapshotRefUpdate(ref_name=name) for name in self.iceberg.refs() if name.startswith(FENCE)),
             *([up.RemoveSnapshotsUpdate(snapshot_ids=list(expired))] if expired else []),
         ]
-        return self._commit(updates, up.AssertRefSnapshotId(ref=FENCE + commit.run_id, snapshot_id=None))
+        unfenced = [up.AssertRefSnapshotId(ref=FENCE + commit.run_id, snapshot_id=None)] if self.snapshot_id else []
+        return self._commit(updates, *unfenced)
 
     def fence(self, run_id: str) -> "LakeTable":
         """Makes a commit by that run fail, should it wake up: each commit requires that no such tag exists."""

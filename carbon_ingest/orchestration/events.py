@@ -63,7 +63,7 @@ class Mirror:
         with self.items.planes.control.reading() as db:
             published = registry.item(db, outcome.item_id).published
         assert published is not None
-        checkpoint = published.checkpoint.model_dump(mode="json") if published.checkpoint else None
+        checkpoint = published.checkpoint.model_dump(mode="json") if published.checkpoint else {}
         metadata: dict[str, Any] = {
             "dagster/row_count": published.rows,
             "dagster/column_schema": column_schema(self.items.describe(outcome.item_id)),

@@ -14,7 +14,7 @@ from typing import Any
 import psycopg
 from psycopg import pq, sql
 from psycopg.errors import error_from_result
-from psycopg.rows import namedtuple_row
+from psycopg.rows import namedtuple_row, tuple_row
 
 from carbon_ingest.model.connection import Credential
 from carbon_ingest.origin.faults import connect_error, query_error
@@ -147,7 +147,7 @@ class Link:
     def binary_row(self, query: Query) -> list[bytes | None]:
         """The one row of a query, undecoded. Like `copy`, it uses the protocol that admits one statement only."""
         with self._talking():
-            result = self._db.execute(query, binary=True).pgresult
+            result = self._db.cursor(binary=True, row_factory=tuple_row).execute(query).pgresult
             assert result is not None
             return [result.get_value(0, index) for index in range(result.nfields)]
 

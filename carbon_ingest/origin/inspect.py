@@ -27,7 +27,8 @@ _LISTING = SQL("""
     SELECT c.relname, c.relkind, c.relispartition, c.relispopulated,
            CASE WHEN c.reltuples > 0 THEN c.reltuples::int8 END AS estimate,
            CASE WHEN c.relkind IN ('r', 'm') THEN pg_table_size(c.oid)
-                WHEN c.relkind = 'p' THEN (SELECT sum(pg_table_size(relid))::int8 FROM pg_partition_tree(c.oid)) END AS size
+                WHEN c.relkind = 'p' THEN (SELECT sum(pg_table_size(relid))::int8 FROM pg_partition_tree(c.oid))
+           END AS size
     FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
     WHERE n.nspname = %s AND c.relkind IN ('r', 'p', 'v', 'm', 'f') ORDER BY 1""")
 # A crash that the postmaster survives keeps its start time, but resets the archiver's statistics.
@@ -45,13 +46,15 @@ _COLUMNS = SQL("""
     SELECT a.attname, a.attnum, a.atttypid, a.atttypmod, a.attnotnull, a.attgenerated,
            format_type(a.atttypid, a.atttypmod) AS declared, col_description(a.attrelid, a.attnum) AS comment,
            has_column_privilege(a.attrelid, a.attnum, 'SELECT') AS readable,
-           (SELECT pg_get_expr(adbin, adrelid) FROM pg_attrdef WHERE (adrelid, adnum) = (a.attrelid, a.attnum)) AS given,
+           (SELECT pg_get_expr(adbin, adrelid) FROM pg_attrdef
+            WHERE adrelid = a.attrelid AND adnum = a.attnum) AS given,
            (SELECT bool_and(s.seqcache = 1 AND s.seqincrement > 0 AND NOT s.seqcycle)
             FROM pg_depend d JOIN pg_sequence s ON s.seqrelid = d.objid
             WHERE (d.refclassid, d.refobjid, d.refobjsubid) = ('pg_class'::regclass, a.attrelid, a.attnum)) AS serial
     FROM pg_attribute a WHERE a.attrelid = %s AND a.attnum > 0 AND NOT a.attisdropped ORDER BY a.attnum""")
 _TYPES = SQL("""
-    SELECT t.oid, t.typname, t.typnamespace = 'pg_catalog'::regnamespace AS built_in, t.typbasetype, t.typtypmod, t.typlen,
+    SELECT t.oid, t.typname, t.typnamespace = 'pg_catalog'::regnamespace AS built_in,
+           t.typbasetype, t.typtypmod, t.typlen,
            (SELECT e.oid FROM pg_type e WHERE e.oid = t.typelem AND e.typarray = t.oid) AS element,
            EXISTS (SELECT FROM pg_cast WHERE (castsource, casttarget) = (t.oid, 25) AND castmethod = 'f') AS casts,
            ARRAY(SELECT oid || ' ' || enumlabel FROM pg_enum WHERE enumtypid = t.oid

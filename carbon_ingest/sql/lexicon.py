@@ -6,7 +6,7 @@ from typing import ClassVar, Literal
 
 from sqlglot.dialects.postgres import Postgres
 from sqlglot.errors import TokenError
-from sqlglot.tokens import TokenType
+from sqlglot.tokenizer_core import TokenType
 
 from carbon_ingest.errors import UsageError
 

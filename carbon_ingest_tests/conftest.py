@@ -1,0 +1,86 @@
+"""Each test gets a fresh database on a real server, and a fresh home."""
+
+import os
+import shutil
+from itertools import count
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+for _name in [name for name in os.environ if name.startswith(("CARBON_", "PG", "PYICEBERG_", "AWS_", "DAGSTER_"))]:
+    del os.environ[_name]
+os.environ |= {"AWS_EC2_METADATA_DISABLED": "true", "DAGSTER_DISABLE_TELEMETRY": "1", "NO_PROXY": "127.0.0.1,localhost"}
+
+from carbon_ingest.orchestration.instance import open_instance  # noqa: E402
+from carbon_ingest.origin.throwaway import ThrowawayServer  # noqa: E402
+from carbon_ingest.settings import Settings  # noqa: E402
+from carbon_ingest_tests.support.shop import Shop  # noqa: E402
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+_databases = count()
+
+
+@pytest.fixture(scope="session")
+def server():
+    with ThrowawayServer(max_prepared_transactions="2", autovacuum="off") as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def dagster_history(tmp_path_factory):
+    """Dagster takes a second to create its tables, so that is done once."""
+    home = tmp_path_factory.mktemp("template")
+    open_instance(Settings(home=home)).dispose()
+    (home / "dagster" / "dagster.yaml").unlink()
+    return home / "dagster"
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch, dagster_history):
+    folder = tmp_path / "home"
+    shutil.copytree(dagster_history, folder / "dagster")
+    monkeypatch.setenv("CARBON_HOME", str(folder))
+    monkeypatch.setenv("CARBON_LEASE_SECONDS", "2")
+    return folder
+
+
+@pytest.fixture
+def new_database(server):
+    made = []
+
+    def create(options=""):
+        made.append(f"db{next(_databases)}")
+        server.execute(f"CREATE DATABASE {made[-1]} {options}")
+        return made[-1]
+
+    yield create
+    for name in made:
+        server.execute(f"DROP DATABASE {name} WITH (FORCE)")
+
+
+@pytest.fixture
+def shop(server, home, new_database):
+    with Shop(server, new_database(), home) as opened:
+        yield opened
+
+
+@pytest.fixture
+def fanout(shop):
+    """Even a small table is split into ranges."""
+    shop.configure(fanout_min_rows=1)
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def any_control(request, server, home, new_database, monkeypatch):
+    if request.param == "postgresql":
+        url = f"postgresql://postgres:{server.password}@127.0.0.1:{server.port}/{new_database()}"
+        monkeypatch.setenv("CARBON_DATABASE_URL", url)
+
+
+@pytest.fixture
+def either_shop(any_control, shop):
+    """The control plane is on SQLite, then on PostgreSQL."""
+    return shop

@@ -1,0 +1,43 @@
+"""Runs a statement, and sends this process a signal at one boundary: `die.py BOUNDARY before|after CALL SIGNAL SQL`."""
+
+import os
+import signal
+import sys
+import threading
+from itertools import count
+
+import carbon_ingest
+from carbon_ingest.copying.load import Load
+from carbon_ingest.lake.catalog import Lake
+from carbon_ingest.lake.table import LakeTable
+from carbon_ingest.orchestration.events import Mirror
+
+BOUNDARIES = {
+    "create": (Lake, "create"),
+    "checkpoint": (Load, "_checkpoint"),
+    "commit": (LakeTable, "_commit"),
+    "record": (Load, "_record"),
+    "mirror": (Mirror, "_table"),
+}
+
+
+def main(boundary, side, call, signal_name, statement):
+    owner, name = BOUNDARIES[boundary]
+    original, calls, lock = getattr(owner, name), count(1), threading.Lock()
+
+    def dying(*arguments, **options):
+        with lock:
+            now = next(calls) == int(call)
+            if now and side == "before":
+                os.kill(os.getpid(), getattr(signal, signal_name))
+            result = original(*arguments, **options)
+            if now and side == "after":
+                os.kill(os.getpid(), getattr(signal, signal_name))
+            return result
+
+    setattr(owner, name, dying)
+    carbon_ingest.connect().sql(statement)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
