@@ -66,7 +66,7 @@ def _guard(
     access.check(
         db, actor, Privilege.OWNERSHIP, credentials.get(db, actor.workspace, after.credential).securable, action
     )
-    if not after.require_password:
+    if after.allow_trust:
         # Such a connection logs in on the strength of this machine's address or account.
         access.check(db, actor, Privilege.ADMINISTRATION, actor.workspace, action)
 

@@ -16,7 +16,7 @@ class ConnectionOptions(Value):
     credential: str = Field(min_length=1, description="the name given to `carbon credential set`")
     sslmode: Literal["disable", "allow", "prefer", "require", "verify-ca", "verify-full"] = "prefer"
     sslrootcert: str | None = Field(None, description="a file's path, or 'system'")
-    require_password: bool = Field(True, description="true or false")
+    allow_trust: bool = Field(False, description="true or false")
     max_readers: int = Field(8, ge=1, le=256, description="a number from 1 to 256")
     auto_copy: str | None = Field(None, description="patterns such as 'public.*'")
 
@@ -24,7 +24,7 @@ class ConnectionOptions(Value):
     def route(self) -> tuple[object, ...]:
         """The options that decide who receives the password."""
         address = (self.host, self.port, self.database)
-        return (*address, self.credential, self.sslmode, self.sslrootcert, self.require_password)
+        return (*address, self.credential, self.sslmode, self.sslrootcert, self.allow_trust)
 
 
 class Need(Value):

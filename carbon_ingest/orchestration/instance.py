@@ -1,7 +1,9 @@
 """The home's Dagster instance."""
 
 import json
+import logging
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -28,6 +30,14 @@ event_log_storage:
 _NO_CAPTURE = {"module": "dagster._core.storage.noop_compute_log_manager", "class": "NoOpComputeLogManager"}
 
 
+class DoorInstance(DagsterInstance):
+    """For runs inside someone else's process."""
+
+    def get_yaml_python_handlers(self) -> Sequence[logging.Handler]:
+        """Dagster's own calls `dictConfig` for each run, which closes the host's handlers and deadlocks threads."""
+        return []
+
+
 def dagster_home(settings: Settings) -> Path:
     if chosen := os.environ.get("DAGSTER_HOME"):
         return Path(chosen).expanduser()
@@ -40,7 +50,8 @@ def dagster_home(settings: Settings) -> Path:
 def open_instance(settings: Settings) -> DagsterInstance:
     # Dagster creates its SQLite tables on first use, and two processes doing so at once collide.
     with FileLock(settings.folder() / "dagster.lock"):
-        reference = InstanceRef.from_dir(str(dagster_home(settings)), overrides={"compute_logs": _NO_CAPTURE})
+        overrides = {"compute_logs": _NO_CAPTURE, "instance_class": {"module": __name__, "class": "DoorInstance"}}
+        reference = InstanceRef.from_dir(str(dagster_home(settings)), overrides=overrides)
         instance = DagsterInstance.from_ref(reference)
         instance.get_runs(limit=1)
         instance.get_asset_keys(limit=1)

@@ -57,7 +57,7 @@ def _parameters(credential: Credential) -> dict[str, Any]:
         "dbname": options.database,
         "user": credential.user,
         "password": credential.password.reveal(),
-        "require_auth": "password,md5,scram-sha-256" + ("" if options.require_password else ",none"),
+        "require_auth": "password,md5,scram-sha-256" + (",none" if options.allow_trust else ""),
         "sslmode": options.sslmode,
         "sslrootcert": options.sslrootcert or ("system" if options.sslmode == "verify-full" else f"{os.devnull}/none"),
         "sslcertmode": "disable",

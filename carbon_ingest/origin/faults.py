@@ -29,7 +29,7 @@ _CONNECT: tuple[tuple[str, type[CarbonError], str, str], ...] = (
         r"authentication method requirement",
         OriginError,
         "{at} would let {user} in without checking the password.",
-        "Make its pg_hba.conf ask for one, or as an administrator set the option require_password 'false'.",
+        "Make its pg_hba.conf ask for one, or as an administrator set the option allow_trust 'true'.",
     ),
     (
         r"does not support SSL",

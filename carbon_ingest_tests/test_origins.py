@@ -1,0 +1,194 @@
+"""Origins that pool, time out, cancel, truncate or ration, and being a good guest on them."""
+
+import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import psycopg
+import pytest
+
+from carbon_ingest.origin.throwaway import ThrowawayServer
+from carbon_ingest_tests.support.processes import pgbouncer
+from carbon_ingest_tests.support.shop import COPY, ORDERS, Shop, eventually, fails
+
+OURS = "FROM pg_stat_activity WHERE application_name = 'carbon-ingest' AND datname = current_database()"
+
+
+@pytest.mark.parametrize("pool_size", [1, 5])
+def test_pgbouncer_in_transaction_mode(shop, fanout, pool_size):
+    shop.orders(20000)
+    with pgbouncer(shop.server, pool_size) as port:
+        shop.add_connection("pooled", port=port)
+        shop.sql("CREATE TABLE orders WITH (readers = 4) AS SELECT * FROM pooled.public.orders")
+        shop.origin("UPDATE orders SET amount = 0 WHERE id % 500 = 0")
+        assert shop.refresh()["rows_read"] == 40
+        shop.sql("VERIFY TABLE orders")
+        with psycopg.connect(
+            host="127.0.0.1", port=port, dbname=shop.database, user="postgres", password=shop.server.password
+        ) as next_client:
+            assert next_client.execute("SHOW IntervalStyle").fetchone() == ("postgres",)
+
+
+@pytest.mark.slow
+def test_short_timeouts_are_fitted_and_not_lifted(shop):
+    shop.origin("""CREATE FUNCTION slow(i int) RETURNS bool LANGUAGE sql AS 'SELECT i % 50 > 0 OR pg_sleep(0.01) IS NOT NULL';
+        CREATE TABLE t AS SELECT i, repeat('x', CASE WHEN i % 300 = 0 THEN 9000 ELSE 100 END) AS s FROM generate_series(1, 6000) i;
+        CREATE VIEW v AS SELECT * FROM t WHERE slow(i)""")
+    shop.add_login("""GRANT SELECT ON t, v TO {role}; ALTER ROLE {role} SET statement_timeout = '300ms';
+        ALTER ROLE {role} SET idle_in_transaction_session_timeout = '400ms'""")
+    pauses = [0.9]
+    shop.on_progress = lambda _, observer: observer.pause(pauses.pop() if pauses else 0)
+    shop.sql("CREATE TABLE t AS SELECT * FROM few.public.t WHERE slow(i); VERIFY TABLE t")
+    shop.origin("DELETE FROM t WHERE i = 5")
+    shop.refresh("t")
+    assert not shop.said("Trying again")
+    with fails("statement_timeout", "cannot be split"):
+        shop.sql("CREATE TABLE v AS SELECT * FROM few.public.v")
+
+
+@pytest.mark.slow
+def test_a_hot_standby_that_cancels_queries(home, monkeypatch):
+    monkeypatch.setenv("CARBON_FANOUT_MIN_ROWS", "1")
+    with ThrowawayServer() as primary:
+        primary.execute(ORDERS.format(20000))
+        standby = ThrowawayServer(max_standby_streaming_delay="0")
+        standby.password = primary.password
+        source = f"host=127.0.0.1 port={primary.port} user=postgres password={primary.password}"
+        standby.run("pg_basebackup", "-d", source, "-D", standby.data, "-R", "-c", "fast", "--no-sync")
+        with standby, Shop(standby, "postgres", home) as shop:
+
+            def change(statement):
+                primary.execute(statement)
+                primary.execute("VACUUM orders")
+                with primary.connect() as db:
+                    (position,) = db.execute("SELECT pg_current_wal_flush_lsn()").fetchone()
+                eventually(lambda: shop.origin(f"SELECT pg_last_wal_replay_lsn() >= '{position}'")[0][0])
+
+            conflicts = ["UPDATE orders SET amount = 1 WHERE id % 100 = 0"]
+            shop.on_progress = lambda rows, _: rows > 10000 and conflicts and change(conflicts.pop())
+            assert shop.one(COPY.replace(" AS ", " WITH (readers = 1) AS "))["rows_read"] < 25000
+            assert shop.said("Trying again")
+            shop.assert_equal()
+            change("DELETE FROM orders WHERE id < 5; UPDATE orders SET note = '' WHERE id = 9")
+            assert shop.refresh()["rows_read"] == 1
+            shop.on_progress = lambda *_: change("UPDATE orders SET amount = amount + 1 WHERE id = 9")
+            shop.origin("SELECT 1"), primary.execute("CREATE VIEW v AS TABLE orders"), change("SELECT")
+            with fails("recovery", "hot_standby_feedback"):
+                shop.sql("CREATE TABLE v AS SELECT * FROM shop.public.v")
+
+
+@pytest.mark.parametrize("source", ["shop.public.orders", "shop.public.v", "few.public.orders"])
+@pytest.mark.parametrize("refresh", [False, True])
+def test_a_truncate_and_reload_just_as_the_read_starts(shop, monkeypatch, source, refresh):
+    from carbon_ingest.copying.load import Load
+
+    shop.orders(100)
+    shop.origin("CREATE VIEW v AS TABLE orders")
+    shop.add_login("GRANT SELECT (id, amount, note, day) ON orders TO {role}")
+    statement, execute = f"CREATE TABLE orders AS SELECT * FROM {source}", Load.execute
+    if refresh:
+        shop.sql(statement)
+    with shop.server.connect(shop.database) as rival, ThreadPoolExecutor(1) as pool:
+
+        def commit_once_waited_for():
+            eventually(lambda: shop.origin(f"SELECT 1 {OURS} AND wait_event_type = 'Lock'"))
+            rival.execute("COMMIT")
+
+        def racing(load):
+            rival.execute("BEGIN; TRUNCATE orders; INSERT INTO orders VALUES (1), (2)")
+            pool.submit(commit_once_waited_for)
+            return execute(load)
+
+        monkeypatch.setattr(Load, "execute", racing)
+        shop.sql("REFRESH TABLE orders" if refresh else statement)
+    assert shop.arrow().num_rows == 2
+
+
+def test_max_readers_bounds_connections_across_runs(shop, fanout):
+    shop.orders(30000)
+    shop.sql("ALTER CONNECTION shop OPTIONS (max_readers 3)")
+    done, counts = threading.Event(), []
+
+    def watch():
+        while not done.wait(0.005):
+            counts.append(shop.origin(f"SELECT count(*) {OURS} AND state <> 'idle'")[0][0])
+
+    with ThreadPoolExecutor(4) as pool:
+        pool.submit(watch)
+        try:
+            statements = [f"CREATE TABLE t{n} WITH (readers = 8) AS SELECT * FROM shop.public.orders" for n in range(3)]
+            assert [rows[0]["rows_read"] for rows in pool.map(shop.sql, statements)] == [30000] * 3
+        finally:
+            done.set()
+    assert 1 < max(counts) <= 3
+    eventually(lambda: not shop.origin(f"SELECT 1 {OURS}"))
+
+
+def test_transactions_are_named_and_read_only(shop):
+    shop.origin("""CREATE VIEW v AS SELECT current_setting('application_name') AS name; CREATE SEQUENCE s;
+        CREATE VIEW w AS SELECT nextval('s')""")
+    shop.sql("CREATE TABLE v AS SELECT * FROM shop.public.v")
+    shop.assert_equal("v", "SELECT 'carbon-ingest'")
+    with fails("read-only"):
+        shop.sql("CREATE TABLE w AS SELECT * FROM shop.public.w")
+    with fails("pg_terminate_backend() is not sent"):
+        shop.sql("CREATE TABLE w AS SELECT * FROM shop.public.v WHERE pg_catalog.pg_terminate_backend(1)")
+
+
+def test_large_values_are_streamed_in_bounded_batches(shop, monkeypatch):
+    from carbon_ingest.lake.files import Writer
+
+    shop.origin("""CREATE TABLE t AS SELECT i, repeat('z', CASE WHEN i > 5000 THEN 1048576 ELSE 1 END) AS s,
+        to_jsonb(repeat('y', CASE WHEN i < 200 THEN 150000 ELSE 1 END)) AS j FROM generate_series(1, 5060) i""")
+    write, sizes = Writer.write, []
+    monkeypatch.setattr(Writer, "write", lambda writer, table: sizes.append(table.nbytes) or write(writer, table))
+    shop.sql("CREATE TABLE t AS SELECT * FROM shop.public.t; VERIFY TABLE t")
+    assert sum(sizes) > 90e6 and max(sizes) < 11e6
+
+
+def test_the_environment_and_the_process_lend_no_identity(shop, monkeypatch, tmp_path):
+    passfile = tmp_path / "pgpass"
+    passfile.write_text(f"*:*:*:*:{shop.server.password}\n")
+    passfile.chmod(0o600)
+    hostile = {"PGPASSFILE": passfile, "PGPASSWORD": shop.server.password, "PGUSER": "x", "PGHOSTADDR": "127.0.0.2"}
+    for name, value in (hostile | {"PGOPTIONS": "-c role=nobody", "PGSSLMODE": "require", "PGSERVICE": "none"}).items():
+        monkeypatch.setenv(name, str(value))
+    assert shop.one("TEST CONNECTION shop")["user"] == "postgres"
+    shop.client.set_credential("shop", "postgres", "wrong")
+    with fails("rejected the password"):
+        shop.sql("TEST CONNECTION shop")
+    monkeypatch.undo()
+
+
+def test_tls_and_servers_that_ask_for_no_password(home):
+    server = ThrowawayServer(ssl="on")
+    server.initialise()
+    certificate, other = server.data / "server.crt", server.folder / "other.crt"
+    for path in (certificate, other):
+        subject = ["-subj", "/CN=origin", "-addext", "subjectAltName=IP:127.0.0.1", "-days", "2"]
+        request = ["openssl", "req", "-x509", "-nodes", "-newkey", "rsa:2048", *subject]
+        subprocess.run(
+            [*request, "-out", path, "-keyout", path.with_suffix(".key")],
+            check=True,
+            capture_output=True,
+            **server.account,
+        )
+    rules = server.data / "pg_hba.conf"
+    rules.write_text("host template1 all 127.0.0.1/32 trust\n" + rules.read_text())
+    with server, Shop(server, "postgres", home) as shop:
+        assert shop.one("DESCRIBE CONNECTION shop")["sslmode"] == "prefer" and shop.one("TEST CONNECTION shop")["tls"]
+        verify = "ALTER CONNECTION shop OPTIONS (sslmode 'verify-full', sslrootcert '{}'); TEST CONNECTION shop"
+        assert shop.one(verify.format(certificate))["tls"]
+        with fails("could not be verified", "sslrootcert"):
+            shop.sql(verify.format(other))
+        with fails("without checking the password", "allow_trust"):
+            shop.sql(
+                "ALTER CONNECTION shop OPTIONS (sslmode DEFAULT, sslrootcert DEFAULT, database 'template1'); TEST CONNECTION shop"
+            )
+        shop.sql("ALTER CONNECTION shop OPTIONS (allow_trust true); TEST CONNECTION shop")
+
+
+def test_a_server_without_tls(shop):
+    assert not shop.one("TEST CONNECTION shop")["tls"]
+    with fails("does not offer TLS"):
+        shop.sql("ALTER CONNECTION shop OPTIONS (sslmode 'verify-full'); TEST CONNECTION shop")
