@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 from itertools import count
 
 import pytest
@@ -21,6 +22,8 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 _databases = count()
+# A shell starts background jobs with Ctrl-C ignored, and the programs under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

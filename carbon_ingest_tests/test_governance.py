@@ -237,7 +237,8 @@ def test_a_withdrawn_right_stops_a_copy_inside_one_long_query(shop, withdrawal, 
     shop.configure(credential_ttl=1)
     shop.origin("CREATE VIEW slow AS SELECT pg_sleep(300)::text AS nothing")
     shop.sql(
-        "CREATE USER analyst; GRANT USE CONNECTION ON CONNECTION shop TO analyst; GRANT USE SCHEMA, CREATE TABLE ON SCHEMA default TO analyst"
+        "CREATE USER analyst; GRANT USE CONNECTION ON CONNECTION shop TO analyst;"
+        "GRANT USE SCHEMA, CREATE TABLE ON SCHEMA default TO analyst"
     )
     sleeping = "SELECT 1 FROM pg_stat_activity WHERE wait_event = 'PgSleep' AND datname = current_database()"
     with ThreadPoolExecutor(1) as pool:

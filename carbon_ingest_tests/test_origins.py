@@ -71,8 +71,8 @@ def test_a_hot_standby_that_cancels_queries(home, monkeypatch):
             shop.assert_equal()
             change("DELETE FROM orders WHERE id < 5; UPDATE orders SET note = '' WHERE id = 9")
             assert shop.refresh()["rows_read"] == 1
-            shop.on_progress = lambda *_: change("UPDATE orders SET amount = amount + 1 WHERE id = 9")
-            shop.origin("SELECT 1"), primary.execute("CREATE VIEW v AS TABLE orders"), change("SELECT")
+            shop.on_progress = lambda *_: change("UPDATE orders SET amount = amount + 1 WHERE id % 20 = 0")
+            change("CREATE VIEW v AS TABLE orders")
             with fails("recovery", "hot_standby_feedback"):
                 shop.sql("CREATE TABLE v AS SELECT * FROM shop.public.v")
 
@@ -150,14 +150,17 @@ def test_the_environment_and_the_process_lend_no_identity(shop, monkeypatch, tmp
     passfile = tmp_path / "pgpass"
     passfile.write_text(f"*:*:*:*:{shop.server.password}\n")
     passfile.chmod(0o600)
+    services = tmp_path / "services"
+    services.write_text(f"[mine]\npassword={shop.server.password}\noptions=-c role=nobody\n")
     hostile = {"PGPASSFILE": passfile, "PGPASSWORD": shop.server.password, "PGUSER": "x", "PGHOSTADDR": "127.0.0.2"}
-    for name, value in (hostile | {"PGOPTIONS": "-c role=nobody", "PGSSLMODE": "require", "PGSERVICE": "none"}).items():
-        monkeypatch.setenv(name, str(value))
-    assert shop.one("TEST CONNECTION shop")["user"] == "postgres"
-    shop.client.set_credential("shop", "postgres", "wrong")
-    with fails("rejected the password"):
-        shop.sql("TEST CONNECTION shop")
-    monkeypatch.undo()
+    hostile |= {"PGOPTIONS": "-c role=nobody", "PGSSLMODE": "require", "PGSERVICE": "mine", "PGSERVICEFILE": services}
+    with monkeypatch.context() as patch:
+        for name, value in hostile.items():
+            patch.setenv(name, str(value))
+        assert shop.one("TEST CONNECTION shop")["user"] == "postgres"
+        shop.client.set_credential("shop", "postgres", "wrong")
+        with fails("rejected the password"):
+            shop.sql("TEST CONNECTION shop")
 
 
 def test_tls_and_servers_that_ask_for_no_password(home):

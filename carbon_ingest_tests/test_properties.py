@@ -14,7 +14,7 @@ from hypothesis.stateful import RuleBasedStateMachine, rule, run_state_machine_a
 
 from carbon_ingest.errors import CancelledError
 from carbon_ingest.lake import merge
-from carbon_ingest_tests.support.shop import tuples
+from carbon_ingest_tests.support.shop import bag, tuples
 from carbon_ingest_tests.test_types import plain, quoted
 
 EPOCH = dt.datetime(1970, 1, 1)
@@ -132,7 +132,8 @@ def test_after_any_history_a_refresh_equals_the_origin(shop, fanout, monkeypatch
             self.table, self.extra = f"t{next(numbers)}", []
             self.sessions = [shop.server.connect(shop.database) for _ in range(2)]
             shop.origin(
-                f"CREATE TABLE {self.table} (id int, v int, pad char(200)); INSERT INTO {self.table} SELECT i % 300, 0 , '' FROM generate_series(1, 400) i"
+                f"CREATE TABLE {self.table} (id int, v int, pad char(200));"
+                f"INSERT INTO {self.table} SELECT i % 300, 0 , '' FROM generate_series(1, 400) i"
             )
             for session in self.sessions:
                 session.execute("SET lock_timeout = '10ms'")
@@ -202,7 +203,7 @@ def test_after_any_history_a_refresh_equals_the_origin(shop, fanout, monkeypatch
                 session.execute("COMMIT")
                 session.close()
             self.refresh()
-            assert sorted(tuples(shop.clickhouse(self.table))) == sorted(tuples(shop.arrow(self.table)))
+            assert bag(tuples(shop.clickhouse(self.table))) == bag(tuples(shop.arrow(self.table)))
 
     run_state_machine_as_test(History, settings=settings(max_examples=10, stateful_step_count=30, phases=NO_SHRINKING))
     assert seen == {"refreshed", "unchanged"}

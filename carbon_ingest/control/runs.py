@@ -43,7 +43,7 @@ def end(db: sa.Connection, run_id: str) -> None:
     db.execute(runs.update().where(runs.c.id == run_id).values(ended=True, alive_until=time.time()))
     db.execute(tickets.delete().where(tickets.c.run_id == run_id))
     db.execute(readers.delete().where(readers.c.run_id == run_id))
-    db.execute(runs.delete().where(runs.c.id == run_id, runs.c.document.is_(None)))
+    db.execute(runs.delete().where(runs.c.id == run_id, runs.c.document.is_(None), ~runs.c.id.contains("/")))
 
 
 def is_live(db: sa.Connection, run_id: str) -> bool:
@@ -101,3 +101,31 @@ def write_output(db: sa.Connection, run_id: str, step: str, document: str) -> No
 
 def read_output(db: sa.Connection, run_id: str, step: str) -> str | None:
     return db.execute(sa.select(outputs.c.document).filter_by(run_id=run_id, step=step)).scalar()
+
+
+def mark_to_redo(db: sa.Connection, run_id: str) -> None:
+    """A first copy that failed while loading leaves no item, and keeps its job so that it can be re-executed."""
+    db.execute(runs.update().where(runs.c.id == run_id).values(to_redo=True))
+
+
+def orders_to_redo(db: sa.Connection) -> list[Order]:
+    return [
+        Order.model_validate_json(each)
+        for each in db.execute(sa.select(runs.c.document).where(runs.c.to_redo)).scalars()
+    ]
+
+
+def silent(db: sa.Connection, seconds: float) -> dict[str, Order]:
+    """The runs of orders that have neither ended nor been heard from for this long."""
+    query = runs.select().where(~runs.c.ended, runs.c.document.is_not(None), runs.c.alive_until < time.time() - seconds)
+    return {row.id: Order.model_validate_json(row.document) for row in db.execute(query)}
+
+
+def helpers(db: sa.Connection, run_id: str) -> tuple[int, int]:
+    """How many steps have started on the run's ranges, and how many of them are live. Their ids are `run/range`."""
+    rows = db.execute(runs.select().where(runs.c.id.startswith(f"{run_id}/"))).all()
+    return len(rows), sum(row.alive_until > time.time() for row in rows)
+
+
+def forget_helpers(db: sa.Connection, run_id: str) -> None:
+    db.execute(runs.delete().where(runs.c.id.startswith(f"{run_id}/")))

@@ -84,7 +84,7 @@ def create(db: sa.Connection, parent: Securable | None, kind: Kind, name: str, o
     check_free(db, parent, kind, name)
     made = Securable(new_id(), kind, name, owner_id, parent)
     row = {"id": made.id, "kind": kind, "name": name, "owner_id": owner_id, "created_at": time.time()}
-    place = {"workspace_id": [*made.chain()][-1].id, "parent_id": parent.id if parent else ""}
+    place = {"workspace_id": made.workspace.id, "parent_id": parent.id if parent else ""}
     db.execute(securables.insert(), row | place | {"live_name": _live_name(kind, name, parent)})
     return made
 

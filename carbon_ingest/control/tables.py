@@ -90,6 +90,7 @@ runs = Table(
     Column("id", Text, primary_key=True),
     Column("alive_until", Double, nullable=False, index=True),
     Column("ended", Boolean, nullable=False),
+    Column("to_redo", Boolean, index=True),
     Column("document", Text),
 )
 
@@ -127,6 +128,13 @@ outputs = Table(
     Column("step", Text, primary_key=True),
     Column("document", Text, nullable=False),
     Column("written_at", Double, nullable=False, index=True),
+)
+
+discoveries = Table(
+    "discoveries",
+    metadata,
+    Column("connection_id", Text, ForeignKey("securables.id"), primary_key=True),
+    Column("document", Text, nullable=False),
 )
 
 ranges = Table(

@@ -25,6 +25,7 @@ from carbon_ingest.origin.instant import Instant
 from carbon_ingest.origin.read import Reader
 
 T = TypeVar("T")
+Finished = Callable[[Range, list[Part], dict[str, int]], None]
 
 
 @dataclass
@@ -61,13 +62,15 @@ class Gatherer:
         self._lock = threading.Lock()
         self._seen = 0
 
-    def everything(self, staged: Sequence[FinishedRange], finished: Callable[[Range, list[Part]], None]) -> None:
+    def everything(self, staged: Sequence[FinishedRange], finished: Finished) -> None:
         """Catches up on the ranges that an earlier attempt finished, and reads the rest."""
         self.draft.doom_held()
         if self.plan.relation.no_positions:
             return self._share([None], lambda reader, writer, _: self._write(writer, reader.everything()))
         parts = [part for each in staged for part in each.parts]
         self.draft.added += parts
+        for each in staged:
+            self.tally.replaced.update(each.replaced)
         horizons = {each.range: each.horizon for each in staged}
         return self._by_position(self._ranges(horizons), parts, horizons, finished)
 
@@ -121,7 +124,7 @@ class Gatherer:
         spans: list[Range],
         held: Sequence[Part],
         horizons: dict[Range, int],
-        finished: Callable[[Range, list[Part]], None] | None,
+        finished: Finished | None,
     ) -> None:
         """A row written before its range's horizon is one that we hold. Others are fetched, and the rest are gone."""
         spans.sort(key=lambda each: (self.slots[each.leaf], each.start))
@@ -134,11 +137,11 @@ class Gatherer:
         def read(reader: Reader, writer: Writer, index: int) -> None:
             span, slot = spans[index], self.slots[spans[index].leaf]
             if (horizon := horizons.get(span)) is None:
-                own = Writer(self.draft.layout)
+                own, before = Writer(self.draft.layout), reader.decoder.replaced.copy()
                 self._write(own, reader.rows(span, slot))
-                self.draft.added += (parts := own.close())
+                self.draft.added.extend(parts := own.close())
                 if finished and len(spans) > 1:
-                    finished(span, parts)
+                    finished(span, parts, reader.decoder.replaced - before)
                 return
             young = changes.written_since(horizon)
             lister = Reader(reader.link, bare, self._batch)
@@ -164,7 +167,7 @@ class Gatherer:
             reader, writer = Reader(link, self.scan, self._batch), Writer(self.draft.layout)
             for task in mine:
                 read(reader, writer, task)
-            self.draft.added += writer.close()
+            self.draft.added.extend(writer.close())
             with self._lock:
                 self.tally.replaced += reader.decoder.replaced
 

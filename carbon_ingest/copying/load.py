@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 
 from carbon_ingest.control import registry, runs
 from carbon_ingest.copying import method as methods
+from carbon_ingest.copying.fanout import Assignment, Scatter, hand_out
 from carbon_ingest.copying.gather import Gatherer, Tally, readers_of
 from carbon_ingest.copying.plan import CopyPlan, Outcome, Status, make_plan
 from carbon_ingest.copying.survey import survey
@@ -28,6 +29,7 @@ from carbon_ingest.origin import changes, types
 from carbon_ingest.origin.connect import Link
 from carbon_ingest.origin.decode import Outgrown
 from carbon_ingest.origin.instant import Instant, instant
+from carbon_ingest.origin.ranges import divide
 
 ATTEMPTS = 5
 """In a row, without finishing a range."""
@@ -44,13 +46,28 @@ class _Read:
     checkpoint: Checkpoint
 
 
+class _ForWorkers(Exception):
+    """Ends the transaction in which the ranges were drawn, so that none is held open while workers read them."""
+
+    def __init__(self, assignment: Assignment) -> None:
+        self.assignment = assignment
+
+
 class Load:
     """The caller holds the item's lease."""
 
-    def __init__(self, visit: Visit, plan: CopyPlan, item: Item, on_range: Callable[[FinishedRange], None]) -> None:
+    def __init__(
+        self,
+        visit: Visit,
+        plan: CopyPlan,
+        item: Item,
+        on_range: Callable[[FinishedRange], None],
+        scatter: Scatter | None = None,
+    ) -> None:
         self.visit, self.run, self.plan, self.item, self.on_range = visit, visit.run, plan, item, on_range
         self.planes = visit.run.planes
         self.tally = Tally()
+        self._scatter = scatter
         self._widened: dict[str, Column] = {}
         self._written: list[str] = []
         self._staged: set[str] = set()
@@ -94,6 +111,8 @@ class Load:
                     with self._instant(link) as now:
                         as_of = datetime.now(UTC)
                         return as_of, self._read(now, table, published, marks)
+            except _ForWorkers as handed:
+                self._hand_out(handed.assignment)
             except Outgrown as outgrown:
                 self._widen(outgrown)
             except PassingError as error:
@@ -103,6 +122,18 @@ class Load:
                 self._say(f"{error.message} Trying again from the last finished range.")
                 self.run.pause(back_off(self._failures))
             self.tally.replaced.clear()
+
+    def _hand_out(self, assignment: Assignment) -> None:
+        scatter, self._scatter = self._scatter, None
+        assert scatter is not None
+        self.visit.rest()
+        hand_out(self.run, scatter, assignment)
+        with self.run.control.reading() as db:
+            done = [
+                each for each in registry.finished_ranges(db, self.item.staging_key) if each.range in assignment.ranges
+            ]
+        self.tally.rows_read += sum(part.rows for each in done for part in each.parts)
+        self._say(f"Workers read {len(done)} of {len(assignment.ranges)} ranges.")
 
     def _instant(self, link: Link) -> AbstractContextManager[Instant]:
         shape_only = self.plan.definition.shape_only
@@ -142,7 +173,7 @@ class Load:
         batch_bytes = self.planes.batch_bytes(readers_of(plan, self.planes.settings.fanout_min_rows))
         layout = replace(
             table.layout(batch_bytes),
-            schema=table.evolved(plan.shape.columns, plan.carried) if published else table.reshaped(plan.shape.columns),
+            schema=plan.schema_for(table),
             with_positions=method.kind != "merge by key" and not plan.relation.no_positions,
             written=self._written,
         )
@@ -151,10 +182,24 @@ class Load:
         before = published.checkpoint if published else None
         slots = methods.slots_for(plan.relation, before, {each.range.leaf: each.slot for each in staged})
 
-        def finished(span: Range, parts: list[Part]) -> None:
+        if self._scatter and method.kind == "replace" and layout.with_positions and not plan.definition.shape_only:
+            fanout, done = self.planes.settings.fanout_min_rows, [each.range for each in staged]
+            spans = [each for each in divide(plan.relation, readers_of(plan, fanout), fanout, done) if each not in done]
+            if len(spans) > 1:
+                raise _ForWorkers(
+                    Assignment(ticket=self.visit.ticket, plan=plan, form=form, ranges=tuple(spans), slots=slots)
+                )
+
+        def finished(span: Range, parts: list[Part], replaced: dict[str, int]) -> None:
             epoch, slot = plan.relation.epoch, slots[span.leaf]
             done = FinishedRange(
-                range=span, slot=slot, epoch=epoch, horizon=now.horizon, layout=form, parts=tuple(parts)
+                range=span,
+                slot=slot,
+                epoch=epoch,
+                horizon=now.horizon,
+                layout=form,
+                parts=tuple(parts),
+                replaced=replaced,
             )
             self._checkpoint(layout.location, done)
 

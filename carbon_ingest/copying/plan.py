@@ -1,11 +1,12 @@
 """The plan: one frozen value that is authorised, shown, run and recorded."""
 
 from collections.abc import Mapping
-from typing import Literal
+from typing import Any, Literal
 
 from carbon_ingest.copying import drift
 from carbon_ingest.errors import RefusedError
 from carbon_ingest.lake import schema as schemas
+from carbon_ingest.lake.table import LakeTable
 from carbon_ingest.model.checkpoint import Shape
 from carbon_ingest.model.connection import Ticket
 from carbon_ingest.model.copy import CopyDefinition, Schedule
@@ -47,6 +48,11 @@ class CopyPlan(Value):
     @property
     def scan(self) -> Scan:
         return Scan(self.relation, self.shape.columns, self.definition.selection.predicate, self.shape.key)
+
+    def schema_for(self, table: LakeTable) -> Any:
+        """The Iceberg schema that its files are written in."""
+        columns = self.shape.columns
+        return table.evolved(columns, self.carried) if table.snapshot_id else table.reshaped(columns)
 
     @property
     def accepts_row_security(self) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from carbon_ingest.control import access, connections, principals, registry, securables, vending
 from carbon_ingest.control.database import Db
-from carbon_ingest.errors import AlreadyExistsError, RefusedError
+from carbon_ingest.errors import AlreadyExistsError, NotFoundError, RefusedError
 from carbon_ingest.items.planes import Planes
 from carbon_ingest.items.run import Run
 from carbon_ingest.items.visit import Visit
@@ -14,7 +14,7 @@ from carbon_ingest.model.access import Actor, Kind, Privilege, Securable
 from carbon_ingest.model.connection import Ticket
 from carbon_ingest.model.copy import CopyDefinition, Order, SchemaCopy
 from carbon_ingest.model.item import Item
-from carbon_ingest.model.names import WAREHOUSE, dotted
+from carbon_ingest.model.names import SERVICE, WAREHOUSE, dotted
 from carbon_ingest.model.observer import Observer
 
 Need = tuple[Actor, Privilege, Securable]
@@ -122,3 +122,13 @@ def owners_visits(
             return visit
 
         yield visit_for
+
+
+def owners_refresh(db: Db, securable_id: str) -> Order:
+    """The order that a schedule or the UI gives for a table or a schema."""
+    owned = securables.by_id(db, securable_id)
+    if owned is None or owned.parent is None:
+        raise NotFoundError("This job has no table: it was dropped, or its first copy failed.", "Create it again.")
+    schema, table = (owned.parent.name, owned.name) if owned.kind is Kind.TABLE else (owned.name, None)
+    owner = principals.name_of(db, owned.owner_id)
+    return Order(workspace=owned.workspace.name, principal=owner, via=SERVICE, schema_name=schema, table=table)

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from carbon_ingest.control import access, connections, credentials, principals, registry, runs, securables
 from carbon_ingest.control.database import Db
 from carbon_ingest.copying import targets
+from carbon_ingest.copying.fanout import Scatter
 from carbon_ingest.copying.load import Load
 from carbon_ingest.copying.phantoms import settle
 from carbon_ingest.copying.plan import CopyPlan, Outcome, Target, Work, make_plan
@@ -20,6 +21,7 @@ from carbon_ingest.errors import (
     NotFoundError,
     OutcomeUnknownError,
 )
+from carbon_ingest.items.alerts import alert
 from carbon_ingest.items.planes import Planes
 from carbon_ingest.items.run import Run
 from carbon_ingest.items.visit import Vend, Visit
@@ -28,7 +30,7 @@ from carbon_ingest.model.checkpoint import FinishedRange
 from carbon_ingest.model.connection import Ticket
 from carbon_ingest.model.copy import Order, SchemaCopy
 from carbon_ingest.model.item import Item, LastRun, State
-from carbon_ingest.model.names import TableName, namespace
+from carbon_ingest.model.names import WAREHOUSE, TableName, dotted, namespace
 from carbon_ingest.model.observer import Observer
 from carbon_ingest.model.value import digest
 from carbon_ingest.origin import inspect
@@ -39,6 +41,7 @@ class CopyRun(Run):
     def __init__(self, planes: Planes, run_id: str, observer: Observer, order: Order, vend: Vend | None = None) -> None:
         super().__init__(planes, run_id, observer)
         self.order, self.vend = order, vend
+        self.scatter: Scatter | None = None
         self.errors: dict[TableName, CarbonError] = {}
         """Kept apart from the outcomes, which are stored, because they may hold row values."""
 
@@ -212,19 +215,19 @@ def merge_load(
         for plan in work.plans:
             table = plan.target.table
             with run.isolating(table, outcomes):
-                outcomes.append(_load(visit, plan, lambda done, table=table: report(table, done)))  # type: ignore[misc]
+                outcomes.append(_load(run, visit, plan, lambda done, table=table: report(table, done)))  # type: ignore[misc]
                 run.observer.finished(str(table), outcomes[-1].status)
                 report(table, outcomes[-1])
 
 
-def _load(visit: Visit, plan: CopyPlan, on_range: Callable[[FinishedRange], None]) -> Outcome:
-    run, target = visit.run, plan.target
+def _load(run: CopyRun, visit: Visit, plan: CopyPlan, on_range: Callable[[FinishedRange], None]) -> Outcome:
+    target = plan.target
     assert target.item_id is not None
     if target.is_new:
         with run.control.reading() as db:
             runs.check_lease(db, target.item_id, run.id)
             pending = registry.item(db, target.item_id)
-        return Load(visit, plan, pending, on_range).execute()
+        return Load(visit, plan, pending, on_range, run.scatter).execute()
     item = run.take(target.item_id, wait=False)
     if item is None:
         # The run that we are about to wait for may need our readers.
@@ -236,7 +239,7 @@ def _load(visit: Visit, plan: CopyPlan, on_range: Callable[[FinishedRange], None
     if definition.source.connection_id != visit.ticket.connection_id:
         raise ConflictError(f"{target.table} was given another source meanwhile.", "Run the statement again.")
     # The run that we waited for, or an ALTER, may have changed the definition.
-    return Load(visit, plan.but(target=target.but(definition=definition)), item, on_range).execute()
+    return Load(visit, plan.but(target=target.but(definition=definition)), item, on_range, run.scatter).execute()
 
 
 def schema_failure(failed: list[Outcome], of: int) -> CarbonError:
@@ -244,14 +247,19 @@ def schema_failure(failed: list[Outcome], of: int) -> CarbonError:
     return CarbonError(f"{len(failed)} of {of} tables failed. {first}", "Run the statement again to finish the rest.")
 
 
-def compensate_if_phantom(run: CopyRun, outcomes: list[Outcome], error: BaseException | None) -> list[Outcome]:
-    """Settles whatever the run still holds, notes its failures, and ends it."""
-    final = {outcome.table: outcome for outcome in outcomes}
-    if error and run.order.table is not None and not isinstance(error, DeniedError):
-        note = error.public if isinstance(error, CarbonError) else f"The run was stopped by {type(error).__name__}."
-        final.setdefault(run.order.target, Outcome(table=run.order.target, status="failed", note=note))
+def compensate_if_phantom(
+    run: CopyRun, outcomes: list[Outcome], error: BaseException | None, *, in_person: bool = True
+) -> list[Outcome]:
+    """Settles whatever the run still holds, notes its failures, and ends it.
+
+    For a run that died, its leases stay, so that whoever takes one over fences the run off first.
+    """
+    order, final = run.order, {outcome.table: outcome for outcome in outcomes}
+    note = error.public if isinstance(error, CarbonError) else f"The run was stopped by {type(error).__name__}."
+    if error and order.table is not None:
+        final.setdefault(order.target, Outcome(table=order.target, status="failed", note=note))
     with run.control.reading() as db:
-        held = [registry.item(db, item_id) for item_id in runs.leased_by(db, run.id)]
+        held = [registry.item(db, item_id) for item_id in runs.leased_by(db, run.id) if in_person]
     for item in held:
         with suppress(ConflictError):
             settled = settle(run, item)
@@ -262,15 +270,21 @@ def compensate_if_phantom(run: CopyRun, outcomes: list[Outcome], error: BaseExce
             # A commit whose outcome is unknown may still arrive. The next run finds this lease, and fences it off.
             if not isinstance(run.errors.get(item.table), OutcomeUnknownError):
                 run.release(item.id)
+    failed = [outcome for outcome in final.values() if outcome.status == "failed"]
     with run.control.transaction() as db:
-        schema = targets.schema_of(db, run.order)
-        for outcome in final.values():
-            found = registry.find(db, schema, outcome.table.name) if schema and outcome.status == "failed" else None
-            if found and run.order.definition is None:
+        schema = targets.schema_of(db, order) if securables.find(db, None, Kind.WORKSPACE, order.workspace) else None
+        for outcome in failed:
+            found = registry.find(db, schema, outcome.table.name) if schema else None
+            if found and (order.definition is None or found[1].state is State.IN_DOUBT):
                 failure = LastRun(run_id=run.id, at=datetime.now(UTC), status="failed", error=outcome.note)
                 registry.change(db, found[1].id, last_run=failure)
-        copy = securables.document(db, schema.id, SchemaCopy) if schema and run.order.table is None else None
+        if failed and order.definition and (held or not in_person):
+            runs.mark_to_redo(db, run.id)
+        copy = securables.document(db, schema.id, SchemaCopy) if schema and order.table is None else None
         if schema and copy and error is None:
             securables.write(db, schema.id, copy.but(complete=True))
         runs.end(db, run.id)
+    if isinstance(error, Exception) and not isinstance(error, CancelledError) and (failed or order.table is None):
+        subject = dotted(WAREHOUSE, order.schema_name, *filter(None, [order.table]))
+        alert(run.planes.settings, "run_failed", subject, note, run.id)
     return sorted(final.values(), key=lambda outcome: outcome.table.name)

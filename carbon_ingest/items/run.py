@@ -29,9 +29,9 @@ class Run:
 
     @classmethod
     @contextmanager
-    def brief(cls, planes: Planes, observer: Observer) -> Iterator["Run"]:
+    def brief(cls, planes: Planes, observer: Observer, run_id: str | None = None) -> Iterator["Run"]:
         """For a statement that needs a lease or a ticket, and is not a Dagster job."""
-        run = cls(planes, new_id(), observer)
+        run = cls(planes, run_id or new_id(), observer)
         with planes.control.transaction() as db:
             runs.begin(db, run.id)
         try:

@@ -110,7 +110,13 @@ def vacuum_abandoned(run: Run, workspace: Securable, hours: float) -> Removed:
             for key, catalog, location in registry.staging_areas(db, workspace)
             if key not in in_use and registry.forget_idle_ranges(db, key, time.time() - hours * 3600)
         ]
-    swept = [maintain.sweep(run.planes.lake(catalog).io(location), location) for catalog, location in abandoned]
+    swept = []
+    for catalog, location in abandoned:
+        try:
+            swept.append(maintain.sweep(run.planes.lake(catalog).io(location), location))
+        except OSError:
+            # A catalog vends storage credentials for its tables, and this folder no longer has one.
+            run.observer.notice(f"We have no right to the abandoned files under {location}. Delete them by hand.")
     return Removed(sum(each.files for each in swept), sum(each.bytes for each in swept))
 
 

@@ -11,7 +11,7 @@ from urllib.parse import quote as quote_url
 
 from pyiceberg.catalog import Catalog, load_catalog
 from pyiceberg.catalog.sql import SqlCatalog
-from pyiceberg.exceptions import NamespaceAlreadyExistsError, NoSuchNamespaceError, NoSuchTableError
+from pyiceberg.exceptions import NoSuchNamespaceError, NoSuchTableError
 from pyiceberg.io import FileIO, load_file_io
 
 from carbon_ingest.errors import StorageError
@@ -69,7 +69,8 @@ class Lake:
             try:
                 properties = catalog.load_namespace_properties(namespace)
             except NoSuchNamespaceError:
-                with suppress(NamespaceAlreadyExistsError):
+                # Catalogs report a race for the name in different ways. Reading it back settles whether it exists.
+                with suppress(Exception):
                     catalog.create_namespace(namespace, {_STAMP: new_id()})
                 properties = catalog.load_namespace_properties(namespace)
             if _STAMP not in properties:

@@ -59,6 +59,10 @@ class Securable:
             yield from self.parent.chain()
 
     @property
+    def workspace(self) -> "Securable":
+        return self.parent.workspace if self.parent else self
+
+    @property
     def is_foreign(self) -> bool:
         return any(link.kind is Kind.FOREIGN_DATABASE for link in self.chain())
 

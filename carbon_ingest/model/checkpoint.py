@@ -100,3 +100,5 @@ class FinishedRange(Value):
     layout: str
     """Digest of the columns as they were written."""
     parts: tuple[Part, ...]
+    replaced: dict[str, int] = Field(default_factory=dict)
+    """How many values of each column became NULL or a bound."""

@@ -18,7 +18,9 @@ class ConnectionOptions(Value):
     sslrootcert: str | None = Field(None, description="a file's path, or 'system'")
     allow_trust: bool = Field(False, description="true or false")
     max_readers: int = Field(8, ge=1, le=256, description="a number from 1 to 256")
-    auto_copy: str | None = Field(None, description="patterns such as 'public.*'")
+    auto_copy: str | None = Field(
+        None, pattern=r"^[^,.]+\.[^,]+(,[^,.]+\.[^,]+)*$", description="patterns such as 'public.*'"
+    )
 
     @property
     def route(self) -> tuple[object, ...]:

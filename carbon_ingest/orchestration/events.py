@@ -8,31 +8,18 @@ from dagster import (
     AssetMaterialization,
     AssetObservation,
     MetadataValue,
-    TableColumn,
-    TableColumnConstraints,
-    TableSchema,
 )
 
-from carbon_ingest.control import registry
 from carbon_ingest.copying.plan import Outcome
 from carbon_ingest.model.checkpoint import FinishedRange
-from carbon_ingest.model.descriptor import Descriptor
 from carbon_ingest.model.names import TableName
 from carbon_ingest.orchestration import naming
+from carbon_ingest.orchestration.assets import shape_metadata, state_metadata
 from carbon_ingest.orchestration.resources import ItemDescriptorResource
 
 Event = AssetMaterialization | AssetObservation
 
 _CHECKPOINT_SECONDS = 1
-
-
-def column_schema(descriptor: Descriptor) -> TableSchema:
-    return TableSchema(
-        [
-            TableColumn(each.name, each.type, each.comment, TableColumnConstraints(nullable=each.nullable))
-            for each in descriptor.schema.columns
-        ]
-    )
 
 
 class Mirror:
@@ -59,21 +46,9 @@ class Mirror:
         return AssetMaterialization(naming.checkpoint_key(self.workspace, table), metadata=metadata)
 
     def _table(self, outcome: Outcome) -> Event | None:
-        assert outcome.item_id is not None
-        with self.items.planes.control.reading() as db:
-            published = registry.item(db, outcome.item_id).published
-        assert published is not None
-        checkpoint = published.checkpoint.model_dump(mode="json") if published.checkpoint else {}
-        metadata: dict[str, Any] = {
-            "dagster/row_count": published.rows,
-            "dagster/column_schema": column_schema(self.items.describe(outcome.item_id)),
-            "dagster/table_name": str(outcome.table),
-            "rows": published.rows,
-            "rows_read": outcome.rows_read,
-            "bytes": published.bytes,
-            # As text: the UI's JavaScript would round a 64-bit number.
-            "snapshot_id": str(published.snapshot_id),
-            "checkpoint": MetadataValue.json(checkpoint),
-        }
+        item = self.items.item(str(outcome.item_id))
+        metadata = shape_metadata(item) | state_metadata(item) | {"rows_read": outcome.rows_read}
         kind = AssetObservation if outcome.status == "unchanged" else AssetMaterialization
-        return kind(naming.asset_key(self.workspace, outcome.table), outcome.note or None, metadata=metadata)
+        return kind(
+            naming.asset_key(self.workspace, outcome.table), naming.as_markdown(outcome.note), metadata=metadata
+        )

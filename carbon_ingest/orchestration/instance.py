@@ -9,6 +9,7 @@ from pathlib import Path
 
 from dagster import DagsterInstance
 from dagster._core.instance.ref import InstanceRef
+from dagster._serdes import ConfigurableClassData
 from filelock import FileLock
 
 from carbon_ingest.settings import Settings
@@ -50,8 +51,8 @@ def dagster_home(settings: Settings) -> Path:
 def open_instance(settings: Settings) -> DagsterInstance:
     # Dagster creates its SQLite tables on first use, and two processes doing so at once collide.
     with FileLock(settings.folder() / "dagster.lock"):
-        overrides = {"compute_logs": _NO_CAPTURE, "instance_class": {"module": __name__, "class": "DoorInstance"}}
-        reference = InstanceRef.from_dir(str(dagster_home(settings)), overrides=overrides)
+        reference = InstanceRef.from_dir(str(dagster_home(settings)), overrides={"compute_logs": _NO_CAPTURE})
+        reference = reference._replace(custom_instance_class_data=ConfigurableClassData(__name__, "DoorInstance", "{}"))
         instance = DagsterInstance.from_ref(reference)
         instance.get_runs(limit=1)
         instance.get_asset_keys(limit=1)

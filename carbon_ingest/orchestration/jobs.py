@@ -1,5 +1,6 @@
 """The job of a copy."""
 
+from collections.abc import Callable
 from typing import Any
 
 from dagster import (
@@ -12,12 +13,13 @@ from dagster import (
     in_process_executor,
 )
 
+from carbon_ingest.items.planes import Planes
 from carbon_ingest.orchestration.attendance import Attendance
 from carbon_ingest.orchestration.ops import copy_graph
 from carbon_ingest.orchestration.resources import CredentialVendingResource, ItemDescriptorResource
 
 # An op runs once its inputs exist, even if the op that gave them then failed.
-_EXECUTOR = in_process_executor.configured({"step_dependency_config": {"require_upstream_step_success": False}})
+IN_PROCESS = in_process_executor.configured({"step_dependency_config": {"require_upstream_step_success": False}})
 
 
 class _HandOver(IOManager):
@@ -33,12 +35,14 @@ class _HandOver(IOManager):
         return self._outputs.get(context.upstream_output.step_key) if context.upstream_output else None
 
 
-def copy_job(name: str, attendance: Attendance, **options: Any) -> JobDefinition:
-    resources = {
-        "attendance": attendance,
-        "credentials": CredentialVendingResource.on(attendance.planes),
-        "items": ItemDescriptorResource.on(attendance.planes),
+def job_resources(planes: Planes, attendance: Callable[[], Attendance]) -> dict[str, Any]:
+    return {
+        "attendance": ResourceDefinition(lambda _: attendance()),
+        "credentials": ResourceDefinition.hardcoded_resource(CredentialVendingResource.on(planes)),
+        "items": ResourceDefinition.hardcoded_resource(ItemDescriptorResource.on(planes)),
+        "io_manager": IOManagerDefinition(lambda _: _HandOver()),
     }
-    definitions: dict[str, Any] = {key: ResourceDefinition.hardcoded_resource(each) for key, each in resources.items()}
-    definitions["io_manager"] = IOManagerDefinition(lambda _: _HandOver())
-    return copy_graph.to_job(name, resource_defs=definitions, executor_def=_EXECUTOR, **options)
+
+
+def copy_job(name: str, resources: dict[str, Any], **options: Any) -> JobDefinition:
+    return copy_graph.to_job(name, resource_defs=resources, executor_def=IN_PROCESS, **options)

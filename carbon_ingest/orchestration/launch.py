@@ -24,7 +24,7 @@ from carbon_ingest.model.value import new_id
 from carbon_ingest.orchestration import naming
 from carbon_ingest.orchestration.attendance import Attendance
 from carbon_ingest.orchestration.instance import open_instance
-from carbon_ingest.orchestration.jobs import copy_job
+from carbon_ingest.orchestration.jobs import copy_job, job_resources
 
 
 @logger
@@ -50,7 +50,7 @@ class Launcher:
         run_id, name, attendance = new_id(), naming.job_of(order), Attendance(planes, observer=observer)
         with planes.control.transaction() as db:
             runs.begin(db, run_id, order)
-        job = copy_job(name, attendance, logger_defs={"silent": _silent})
+        job = copy_job(name, job_resources(planes, lambda: attendance), logger_defs={"silent": _silent})
         location = RemoteRepositoryOrigin(RegisteredCodeLocationOrigin(naming.LOCATION), "__repository__")
         run = instance.create_run_for_job(
             job,

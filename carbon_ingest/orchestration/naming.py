@@ -37,3 +37,8 @@ def checkpoint_key(workspace: str, table: TableName) -> AssetKey:
 
 def origin_key(workspace: str, source: Source) -> AssetKey:
     return AssetKey(["origins", workspace, *map(plain, (source.connection, source.schema_name, source.table))])
+
+
+def as_markdown(text: str) -> str:
+    """The UI renders descriptions as Markdown, and an origin's names and comments must stay text."""
+    return re.sub(r"([\\`*_{}\[\]()<>#!|~&:@])", r"\\\1", text)

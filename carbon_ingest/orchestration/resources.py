@@ -1,16 +1,20 @@
 """The resources through which ops, ours and users', reach credentials and items."""
 
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from dagster import ConfigurableResource
 from pydantic import PrivateAttr
 
-from carbon_ingest.control import registry, vending
-from carbon_ingest.items import descriptor, remote_vending
+from carbon_ingest.control import principals, registry, vending
 from carbon_ingest.items.planes import Planes
 from carbon_ingest.model.connection import Credential, Ticket
-from carbon_ingest.model.descriptor import Descriptor
+from carbon_ingest.model.item import Item
+from carbon_ingest.model.names import DEFAULT, SERVICE, table_name
 from carbon_ingest.settings import load_settings
+from carbon_ingest.sql.parser import parse_name
+
+if TYPE_CHECKING:
+    from carbon_ingest.items.consumption import LoadedItem
 
 
 class _OnPlanes(ConfigurableResource):  # type: ignore[type-arg]
@@ -36,13 +40,24 @@ class CredentialVendingResource(_OnPlanes):
     def vend(self, ticket: Ticket | None) -> Credential:
         if ticket is None:
             raise vending.no_ticket()
-        settings = self.planes.settings
-        return remote_vending.vend(settings, ticket) if settings.url else self.planes.vend(ticket)
+        if not self.planes.settings.url:
+            return self.planes.vend(ticket)
+        from carbon_ingest.items import remote_vending
+
+        return remote_vending.vend(self.planes.settings, ticket)
 
 
 class ItemDescriptorResource(_OnPlanes):
-    """Resolves items."""
+    """Resolves items: for a run's own record of them, and for assets that read them."""
 
-    def describe(self, item_id: str) -> Descriptor:
+    def item(self, item_id: str) -> Item:
         with self.planes.control.reading() as db:
-            return descriptor.describe(db, registry.item(db, item_id))
+            return registry.item(db, item_id)
+
+    def load(self, consumer_id: str, item: str, *, workspace: str = DEFAULT) -> "LoadedItem":
+        """The item, pinned to its current snapshot, with the rights of the principal `dagster`."""
+        from carbon_ingest.items.consumption import load
+
+        with self.planes.control.reading() as db:
+            actor = principals.actor(db, workspace, SERVICE)
+        return load(self.planes, actor, consumer_id, table_name(parse_name(item)))

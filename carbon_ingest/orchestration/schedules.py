@@ -1,9 +1,22 @@
 """A copy's schedule as Dagster's."""
 
-from dagster import DagsterInvalidDefinitionError, ScheduleDefinition
+from dagster import (
+    DagsterInvalidDefinitionError,
+    DagsterRunStatus,
+    DefaultScheduleStatus,
+    JobDefinition,
+    RunRequest,
+    RunsFilter,
+    ScheduleDefinition,
+    ScheduleEvaluationContext,
+    SkipReason,
+)
 
 from carbon_ingest.errors import UsageError
 from carbon_ingest.model.copy import Schedule
+from carbon_ingest.orchestration import naming
+
+UNFINISHED = [DagsterRunStatus[name] for name in ("QUEUED", "NOT_STARTED", "STARTING", "STARTED", "CANCELING")]
 
 
 def cron_of(schedule: Schedule) -> tuple[str, int]:
@@ -30,3 +43,24 @@ def check_schedule(schedule: Schedule) -> None:
             "The cron expression is not valid, or names a date that never comes.",
             "Its fields are minute (0-59), hour (0-23), day of month, month and day of week.",
         ) from None
+
+
+def schedule_of(job: JobDefinition, schedule: Schedule) -> ScheduleDefinition:
+    cron, period = cron_of(schedule)
+
+    def tick(context: ScheduleEvaluationContext) -> RunRequest | SkipReason:
+        if int(context.scheduled_execution_time.timestamp()) // 60 % period:
+            return SkipReason(f"It runs {schedule}, and this is not its turn.")
+        if live := context.instance.get_run_ids(RunsFilter(job_name=job.name, statuses=UNFINISHED), limit=1):
+            return SkipReason(f"The previous run, {live[0]}, is still live.")
+        return RunRequest()
+
+    return ScheduleDefinition(
+        f"{job.name}_schedule",
+        job=job,
+        cron_schedule=cron,
+        execution_timezone=schedule.time_zone,
+        execution_fn=tick,
+        default_status=DefaultScheduleStatus.RUNNING,
+        description=f"Refreshes {naming.as_markdown(str(schedule))}.",
+    )

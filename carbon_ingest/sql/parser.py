@@ -38,6 +38,16 @@ def parse_script(text: str) -> list[Parsed]:
     return parsed
 
 
+def parse_name(text: str) -> tuple[str, ...]:
+    """A dotted name, read as in a statement."""
+    cursor = Cursor(text, scan(text)[0])
+    with suppress(NoMatch):
+        parts: tuple[str, ...] = SLOTS["name"](cursor)
+        if cursor.peek() is None:
+            return parts
+    raise UsageError("That is not a name.", "Write it as in SQL, in double quotes if it has capitals or spaces.")
+
+
 def matches(cursor: Cursor) -> Iterator[Statement]:
     """Every statement that the rest of the tokens can be. More than one would be a fault in the registry."""
     start = cursor.index

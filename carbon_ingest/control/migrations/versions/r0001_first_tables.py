@@ -59,10 +59,12 @@ def upgrade() -> None:
         sa.Column("id", sa.Text(), nullable=False),
         sa.Column("alive_until", sa.Double(), nullable=False),
         sa.Column("ended", sa.Boolean(), nullable=False),
+        sa.Column("to_redo", sa.Boolean(), nullable=True),
         sa.Column("document", sa.Text(), nullable=True),
         sa.PrimaryKeyConstraint("id"),
     )
     op.create_index(op.f("ix_runs_alive_until"), "runs", ["alive_until"], unique=False)
+    op.create_index(op.f("ix_runs_to_redo"), "runs", ["to_redo"], unique=False)
     op.create_table(
         "securables",
         sa.Column("id", sa.Text(), nullable=False),
@@ -94,6 +96,16 @@ def upgrade() -> None:
         ),
         sa.PrimaryKeyConstraint("id"),
         sa.UniqueConstraint("workspace_id", "name", name="credentials_name"),
+    )
+    op.create_table(
+        "discoveries",
+        sa.Column("connection_id", sa.Text(), nullable=False),
+        sa.Column("document", sa.Text(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["connection_id"],
+            ["securables.id"],
+        ),
+        sa.PrimaryKeyConstraint("connection_id"),
     )
     op.create_table(
         "grants",

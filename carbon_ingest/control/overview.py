@@ -1,0 +1,77 @@
+"""Everything that Dagster shows, read from the control plane alone."""
+
+from dataclasses import dataclass, field
+
+import sqlalchemy as sa
+
+from carbon_ingest.control import principals, registry, runs, securables
+from carbon_ingest.control.tables import discoveries
+from carbon_ingest.model.access import Kind, Securable
+from carbon_ingest.model.connection import ConnectionOptions
+from carbon_ingest.model.copy import Order, Schedule, SchemaCopy
+from carbon_ingest.model.discovery import Discovery
+from carbon_ingest.model.item import Item, State
+from carbon_ingest.model.value import digest
+
+
+@dataclass
+class Overview:
+    items: list[Item] = field(default_factory=list)
+    unfinished: list[Item] = field(default_factory=list)
+    schema_copies: dict[Securable, SchemaCopy] = field(default_factory=dict)
+    connections: dict[Securable, tuple[ConnectionOptions, Discovery | None]] = field(default_factory=dict)
+    owners: dict[str, str] = field(default_factory=dict)
+    """By securable."""
+    failed_orders: list[Order] = field(default_factory=list)
+
+    def schedule_of(self, item: Item) -> Schedule | None:
+        return item.schedule or next(
+            (
+                copy.schedule
+                for schema, copy in self.schema_copies.items()
+                if (schema.workspace.name, schema.name) == (item.workspace, item.table.schema_name)
+                and item.belongs_to(copy)
+            ),
+            None,
+        )
+
+    @property
+    def digest(self) -> str:
+        """Changes when the definitions would, and not with every refresh."""
+        items = [
+            (item.id, str(item.table), item.definition and str(item.definition.source), str(item.schedule))
+            for item in self.items
+        ]
+        columns = [
+            [(each.name, each.full_type) for each in item.published.shape.columns]
+            for item in self.items
+            if item.published
+        ]
+        schemas = [(schema.id, str(copy.schedule)) for schema, copy in self.schema_copies.items()]
+        seen = [(each.id, each.name, len(found.tables)) for each, (_, found) in self.connections.items() if found]
+        failed = sorted({(order.workspace, order.schema_name, order.table or "") for order in self.failed_orders})
+        return digest(items, columns, schemas, seen, failed, [self.owners[item.id] for item in self.items])
+
+
+def read(db: sa.Connection) -> Overview:
+    overview = Overview(failed_orders=runs.orders_to_redo(db))
+    found = {row.connection_id: Discovery.model_validate_json(row.document) for row in db.execute(discoveries.select())}
+    for workspace in securables.children(db, None, Kind.WORKSPACE):
+        items, copies = registry.in_workspace(db, workspace), registry.schema_copies(db, workspace)
+        connections = dict(securables.documents(db, workspace, Kind.CONNECTION))
+        names = principals.everyone(db, workspace)
+        overview.owners |= {each.id: names[each.owner_id].name for each in (*items, *copies, *connections)}
+        overview.schema_copies |= copies
+        for item in items.values():
+            (overview.items if item.state is State.LIVE else overview.unfinished).append(item)
+        for connection, options in connections.items():
+            overview.connections[connection] = (
+                ConnectionOptions.model_validate_json(options),
+                found.get(connection.id),
+            )
+    return overview
+
+
+def record_discovery(db: sa.Connection, connection_id: str, discovery: Discovery) -> None:
+    db.execute(discoveries.delete().filter_by(connection_id=connection_id))
+    db.execute(discoveries.insert(), {"connection_id": connection_id, "document": discovery.model_dump_json()})

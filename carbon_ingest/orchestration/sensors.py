@@ -1,0 +1,106 @@
+"""The sensors: new connections, abandoned runs, stale copies, and definitions that have changed."""
+
+import json
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import Any
+
+from dagster import (
+    AssetCheckEvaluation,
+    AssetCheckSeverity,
+    DagsterRunStatus,
+    DefaultSensorStatus,
+    JobDefinition,
+    RunRequest,
+    RunsFilter,
+    SensorDefinition,
+    SensorEvaluationContext,
+    SensorResult,
+    SkipReason,
+    sensor,
+)
+
+from carbon_ingest.control import overview as overviews
+from carbon_ingest.control import runs
+from carbon_ingest.errors import CarbonError
+from carbon_ingest.items.alerts import alert
+from carbon_ingest.items.planes import Planes
+from carbon_ingest.model.observer import Observer
+from carbon_ingest.model.value import digest
+from carbon_ingest.orchestration import naming
+from carbon_ingest.orchestration.checks import FRESHNESS, staleness
+
+_RUNNING: dict[str, Any] = {"default_status": DefaultSensorStatus.RUNNING}
+_SILENT_LEASES = 3
+"""A run is taken for dead after this many leases of silence. Another run needs only one to take its table."""
+
+
+def sensors(planes: Planes, discovery: JobDefinition, loaded: str) -> list[SensorDefinition]:
+    def overview() -> overviews.Overview:
+        with planes.control.reading() as db:
+            return overviews.read(db)
+
+    @sensor(job=discovery, minimum_interval_seconds=10, **_RUNNING)
+    def new_connections() -> Iterator[RunRequest]:
+        """Fires once for each connection, and again if its options change before it has worked or `auto_copy` does."""
+        for connection, (options, seen) in overview().connections.items():
+            if seen is None or seen.auto_copy != options.auto_copy:
+                config = {"ops": {"describe_connection": {"config": {"connection_id": connection.id}}}}
+                yield RunRequest(digest(connection.id, options.route, options.auto_copy), config)
+
+    @sensor(minimum_interval_seconds=10, **_RUNNING)
+    def compensation(context: SensorEvaluationContext) -> SkipReason:
+        """Ends runs that were killed or cancelled, and settles what they left. It takes only lapsed leases."""
+        with planes.control.reading() as db:
+            silent = runs.silent(db, _SILENT_LEASES * planes.settings.lease_seconds)
+        unfinished = overview().unfinished
+        if not silent and not unfinished:
+            return SkipReason("No run has been abandoned.")
+        from carbon_ingest.copying.phantoms import settle_abandoned
+        from carbon_ingest.copying.steps import CopyRun, compensate_if_phantom
+        from carbon_ingest.items.run import Run
+
+        with Run.brief(planes, Observer()) as run:
+            settle_abandoned(run, unfinished)
+        for run_id, order in silent.items():
+            error = CarbonError("The run's process died.", "Run it again to continue from what was finished.")
+            compensate_if_phantom(CopyRun(planes, run_id, Observer(), order), [], error, in_person=False)
+            for each in context.instance.get_runs(RunsFilter(run_ids=[run_id])):
+                if each.status is DagsterRunStatus.CANCELING:
+                    context.instance.report_run_canceled(each)
+                elif not each.is_finished:
+                    context.instance.report_run_failed(each, error.public)
+        return SkipReason(f"Ended {len(silent)} dead runs, and looked at {len(unfinished)} unfinished tables.")
+
+    @sensor(minimum_interval_seconds=60, **_RUNNING)
+    def freshness(context: SensorEvaluationContext) -> SensorResult:
+        """Evaluates the freshness check of each scheduled copy whenever its answer changes."""
+        current, before, events = overview(), json.loads(context.cursor or "{}"), []
+        fresh = {}
+        for item in current.items:
+            if schedule := current.schedule_of(item):
+                problem = staleness(item, schedule, datetime.now(UTC))
+                fresh[item.id] = not problem
+                if before.get(item.id) != fresh[item.id]:
+                    key, severity = naming.asset_key(item.workspace, item.table), AssetCheckSeverity.WARN
+                    events.append(
+                        AssetCheckEvaluation(key, FRESHNESS, not problem, severity=severity, description=problem)
+                    )
+                    if problem:
+                        alert(planes.settings, "check_failed", f"{FRESHNESS} of {item.table}", problem)
+        return SensorResult(asset_events=[*events], cursor=json.dumps(fresh))
+
+    @sensor(minimum_interval_seconds=5, **_RUNNING)
+    def changed_copies(context: SensorEvaluationContext) -> SkipReason:
+        """Reloads this code location when a copy is created, changed or dropped."""
+        if overview().digest == loaded:
+            return SkipReason("The definitions are current.")
+        origin: Any = context.code_location_origin
+        if not hasattr(origin, "create_client"):
+            return SkipReason(
+                "Copies have changed. Only `dagster dev` and `dagster code-server start` reload by themselves."
+            )
+        origin.create_client().reload_code(timeout=context.instance.code_server_reload_timeout)
+        return SkipReason("Copies had changed, so the code location was reloaded.")
+
+    return [new_connections, compensation, freshness, changed_copies]

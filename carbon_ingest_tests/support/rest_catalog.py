@@ -1,0 +1,94 @@
+"""The part of Iceberg's REST specification that PyIceberg uses for tables, over a SQL catalog, with faults to order."""
+
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote, urlsplit
+
+from pyiceberg import exceptions
+from pyiceberg.catalog.rest import CreateTableRequest
+from pyiceberg.catalog.sql import SqlCatalog
+from pyiceberg.partitioning import UNPARTITIONED_PARTITION_SPEC
+from pyiceberg.table import CommitTableRequest
+
+ERRORS = {
+    exceptions.NoSuchTableError: (404, "NoSuchTableException"),
+    exceptions.NoSuchNamespaceError: (404, "NoSuchNamespaceException"),
+    exceptions.NamespaceAlreadyExistsError: (409, "AlreadyExistsException"),
+    exceptions.TableAlreadyExistsError: (409, "AlreadyExistsException"),
+    exceptions.CommitFailedException: (409, "CommitFailedException"),
+}
+
+
+def error(status, kind):
+    return status, {"error": {"message": "as ordered", "type": kind, "code": status}}
+
+
+class RestCatalog(ThreadingHTTPServer):
+    """`fault(action, apply)` may answer in the catalog's place: (status, body), or None to drop the connection."""
+
+    daemon_threads = True
+
+    def __init__(self, folder, warehouse, storage):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.url, self.storage = f"http://127.0.0.1:{self.server_port}", storage
+        self.catalog = SqlCatalog("rest", uri=f"sqlite:///{folder}/rest.db", warehouse=warehouse, **storage)
+        self.fault = lambda action, apply: apply()
+        threading.Thread(target=self.serve_forever, daemon=True).start()
+
+    def loaded(self, table):
+        """Storage credentials reach the client this way only."""
+        metadata = json.loads(table.metadata.model_dump_json())
+        return 200, {"metadata-location": table.metadata_location, "metadata": metadata, "config": self.storage}
+
+    def route(self, method, path, body):
+        catalog = self.catalog
+        match method, path:
+            case "GET", ["config"]:
+                return "config", lambda: (200, {"defaults": {}, "overrides": {}})
+            case "POST", ["namespaces"]:
+                return (
+                    "namespace",
+                    lambda: catalog.create_namespace(tuple(body["namespace"]), body["properties"]) or (200, body),
+                )
+            case "GET", ["namespaces", name]:
+                return "namespace", lambda: (
+                    200,
+                    {"namespace": [name], "properties": catalog.load_namespace_properties(name)},
+                )
+            case "POST", ["namespaces", name, "tables"]:
+                asked = CreateTableRequest.model_validate({"location": None} | body)
+                shape = (asked.table_schema, asked.location, asked.partition_spec or UNPARTITIONED_PARTITION_SPEC)
+                return "create", lambda: self.loaded(
+                    catalog.create_table((name, asked.name), *shape, properties=asked.properties)
+                )
+            case "GET", ["namespaces", name, "tables", table]:
+                return "load", lambda: self.loaded(catalog.load_table((name, table)))
+            case "DELETE", ["namespaces", name, "tables", table]:
+                return "drop", lambda: catalog.drop_table((name, table)) or (204, "")
+            case "POST", ["namespaces", name, "tables", table]:
+                asked = CommitTableRequest.model_validate(body)
+                change = (asked.requirements, asked.updates)
+                return "commit", lambda: self.loaded(catalog.commit_table(catalog.load_table((name, table)), *change))
+        raise AssertionError(f"not in the specification's part that is served: {method} {path}")
+
+
+class Handler(BaseHTTPRequestHandler):
+    def answer(self):
+        body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "null")
+        path = [unquote(each) for each in urlsplit(self.path).path.split("/")[2:]]
+        try:
+            reply = self.server.fault(*self.server.route(self.command, path, body))
+        except tuple(ERRORS) as failure:
+            reply = error(*ERRORS[type(failure)])
+        if reply:
+            content = (reply[1] if isinstance(reply[1], str) else json.dumps(reply[1])).encode()
+            self.send_response(reply[0])
+            self.send_header("Content-Length", str(len(content)))
+            self.end_headers()
+            self.wfile.write(content)
+
+    do_GET = do_POST = do_DELETE = answer
+
+    def log_message(self, *_):
+        pass

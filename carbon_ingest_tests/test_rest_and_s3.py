@@ -1,0 +1,106 @@
+"""A REST catalog that vends storage credentials, over S3."""
+
+import sys
+
+import boto3
+import pytest
+from pyiceberg import catalog as pyiceberg_catalog
+from pyiceberg.utils.config import Config
+
+from carbon_ingest.origin.throwaway import free_port
+from carbon_ingest_tests.support.processes import running
+from carbon_ingest_tests.support.rest_catalog import RestCatalog, error
+from carbon_ingest_tests.support.shop import COPY, fails
+from carbon_ingest_tests.test_resume import SPLIT, interrupt
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def s3():
+    port = free_port()
+    with running([sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", port], port):
+        keys = {"aws_access_key_id": "vended", "aws_secret_access_key": "vended", "region_name": "us-east-1"}
+        yield boto3.client("s3", endpoint_url=f"http://127.0.0.1:{port}", **keys)
+
+
+@pytest.fixture
+def rest(shop, s3, tmp_path, monkeypatch):
+    s3.create_bucket(Bucket=shop.database)
+    storage = {"s3.endpoint": s3.meta.endpoint_url, "s3.region": "us-east-1"}
+    storage |= {"s3.access-key-id": "vended", "s3.secret-access-key": "vended"}
+    with RestCatalog(tmp_path, f"s3://{shop.database}/lake", storage) as server:
+        monkeypatch.setenv("PYICEBERG_CATALOG__LAKE__URI", server.url)
+        monkeypatch.setattr(pyiceberg_catalog, "_ENV_CONFIG", Config())
+        monkeypatch.setattr(
+            shop, "iceberg", lambda table="orders": server.catalog.load_table(f"default__default.{table}")
+        )
+        shop.configure(catalog="lake", fanout_min_rows=1)
+        server.objects = lambda: {each["Key"] for each in s3.list_objects_v2(Bucket=shop.database).get("Contents", [])}
+        server.files = lambda: {key for key in server.objects() if not key.endswith("/")}
+        yield server
+        server.shutdown()
+
+
+def test_copy_resume_refresh_vacuum_and_drop(shop, rest):
+    shop.orders(3000)
+    interrupt(shop, SPLIT, 2000)
+    assert rest.catalog.list_tables("default__default") == []
+    assert shop.one(SPLIT)["rows_read"] < 2000
+    shop.origin("DELETE FROM orders WHERE id % 50 = 0; ALTER TABLE orders RENAME note TO remark")
+    assert shop.refresh()["rows_read"] == 0
+    shop.sql("OPTIMIZE orders; VACUUM orders RETAIN 0 HOURS; VERIFY TABLE orders")
+    assert sum(key.endswith(".parquet") for key in rest.files()) == 1
+    assert not (shop.home / "warehouse").exists()
+    shop.sql("DROP TABLE orders")
+    assert rest.files() == set()
+
+
+@pytest.mark.parametrize(
+    ("status", "kind", "words"),
+    [
+        (403, "ForbiddenException", "refused the commit"),
+        (409, "CommitFailedException", "changed before"),
+        (500, "Oops", "did not confirm"),
+    ],
+)
+def test_a_commit_that_is_not_applied(shop, rest, status, kind, words):
+    shop.orders(50)
+    healthy = rest.fault
+    for statement in (COPY, "REFRESH TABLE orders FULL"):
+        rest.fault = lambda action, apply: error(status, kind) if action == "commit" else apply()
+        with fails(words):
+            shop.sql(statement)
+        assert shop.names("SHOW TABLES") == ([] if statement == COPY else ["orders"])
+        rest.fault = healthy
+        shop.sql(statement)
+        shop.assert_equal()
+
+
+@pytest.mark.parametrize("reply", [None, error(500, "Oops")], ids=["lost", "500"])
+def test_a_commit_that_is_applied_and_not_confirmed(shop, rest, reply):
+    rest.fault = lambda action, apply: (apply(), reply)[action == "commit"]
+    assert shop.orders(50, "")["status"] == "copied"
+    shop.assert_equal()
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [(404, "<html>Not Found</html>"), error(404, "RouteNotFound"), error(403, "Forbidden"), error(500, "Oops")],
+)
+def test_only_no_such_table_counts_as_one(shop, rest, answer):
+    healthy, committed = rest.fault, []
+
+    def fault(action, apply):
+        if action == "commit":
+            return committed.append(apply())
+        return answer if committed and action == "load" else apply()
+
+    rest.fault = fault
+    with fails("did not confirm"):
+        shop.orders(50, "")
+    files = rest.files()
+    assert shop.one("SHOW COPIES")["state"] == "in doubt"
+    rest.fault = healthy
+    assert shop.one(COPY)["rows_read"] == 0 and rest.files() == files
+    shop.assert_equal()
