@@ -73,7 +73,7 @@ def test_each_copy_is_a_job_and_an_asset_and_loading_touches_no_origin(shop):
     asset = definitions.resolve_asset_graph().get(KEY)
     assert asset.parent_keys == {dg.AssetKey(["origins", "default", "shop", "public", "orders"])}
     assert (asset.owners, asset.kinds) == (["team:admin"], {"iceberg", "postgres"})
-    assert list(asset.metadata["dagster/column_lineage"].deps_by_column) == ["amount", "day", "id", "note"]
+    assert list(asset.metadata["dagster/column_lineage"].deps_by_column) == ["id", "amount", "note", "day"]
     shop.sql("ALTER TABLE orders DROP SCHEDULE; DROP SCHEMA raw CASCADE")
     assert not load().schedules
     with fails("not valid", status=2):
@@ -113,12 +113,10 @@ def test_the_statement_job_has_only_what_dagster_was_granted(shop):
 def test_every_n_fires_at_exactly_that_period(shop, instance, minutes):
     from dagster._utils.schedules import cron_string_iterator
 
-    schedule = schedules.schedule_of(
-        load().resolve_job_def("discover_connection").with_top_level_resources({}), Schedule(every_minutes=minutes)
-    )
+    schedule = schedules.schedule_of(load().resolve_job_def("discover_connection"), Schedule(every_minutes=minutes))
     fired = []
     for at in cron_string_iterator(1_700_000_000, schedule.cron_schedule, "UTC"):
-        if isinstance(schedule(dg.build_schedule_context(instance, at)), dg.RunRequest):
+        if schedule.evaluate_tick(dg.build_schedule_context(instance, at)).run_requests:
             fired.append(at)
         if len(fired) == 3:
             break
@@ -149,13 +147,13 @@ def test_a_killed_run_is_compensated_by_the_sensor_and_ticks_wait_for_it(shop, i
     kill("create", "after", 1, "CREATE TABLE phantom AS SELECT * FROM shop.public.orders")
     (schedule,) = load().schedules
     context = dg.build_schedule_context(instance, datetime.now(UTC))
-    assert "still live" in schedule(context).skip_message
+    assert "still live" in schedule.evaluate_tick(context).skip_message
     time.sleep(4.1)
     tick("compensation", instance)
     assert [run.status.value for run in instance.get_runs()] == ["FAILURE", "FAILURE", "SUCCESS"]
     assert shop.catalog().list_tables("default__default") == [("default__default", "orders")]
     assert "process died" in shop.one("SHOW COPIES")["last_error"] and len(alerts) == 2
-    assert isinstance(schedule(context), dg.RunRequest)
+    assert schedule.evaluate_tick(context).run_requests
 
 
 def test_the_sensor_leaves_a_live_run_alone(shop, instance):

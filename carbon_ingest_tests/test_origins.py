@@ -60,6 +60,7 @@ def test_a_hot_standby_that_cancels_queries(home, monkeypatch):
             def change(statement):
                 primary.execute(statement)
                 primary.execute("VACUUM orders")
+                primary.execute("CHECKPOINT")
                 with primary.connect() as db:
                     (position,) = db.execute("SELECT pg_current_wal_flush_lsn()").fetchone()
                 eventually(lambda: shop.origin(f"SELECT pg_last_wal_replay_lsn() >= '{position}'")[0][0])

@@ -155,7 +155,7 @@ def test_foreign_tables_foreign_partitions_and_column_grants_are_compared(shop):
     shop.orders(50)
     shop.origin(f"""CREATE EXTENSION postgres_fdw; CREATE SERVER self FOREIGN DATA WRAPPER postgres_fdw
         OPTIONS (host '127.0.0.1', port '{shop.server.port}', dbname '{shop.database}');
-        CREATE USER MAPPING FOR postgres SERVER self OPTIONS (password '{shop.server.password}');
+        CREATE USER MAPPING FOR postgres SERVER self OPTIONS (user 'postgres', password '{shop.server.password}');
         CREATE TABLE p (id int, note text) PARTITION BY RANGE (id);
         CREATE FOREIGN TABLE f PARTITION OF p DEFAULT SERVER self OPTIONS (table_name 'orders')""")
     shop.add_login("GRANT SELECT (id, note) ON orders TO {role}")

@@ -81,7 +81,6 @@ def test_changes_to_recent_rows_rewrite_only_their_files(shop, large):
         "s",
         "n",
         "b",
-        "u",
     ],
 )
 def test_each_transform_puts_rows_where_icebergs_own_would(shop, field):

@@ -49,10 +49,12 @@ def partition_spec(schema: Schema, partitioning: Sequence[Partitioning]) -> Part
     for index, each in enumerate(partitioning):
         source = sources[each.column]
         transform = parse_transform(each.transform + (f"[{each.width}]" if each.width else ""))
-        if not transform.can_transform(source.field_type) or str(source.field_type) in ("float", "double"):
+        # PyIceberg finds no rows in a partition whose value is a uuid, and NaN equals no partition.
+        unsafe = each.transform == "identity" and str(source.field_type) in ("uuid", "float", "double")
+        if unsafe or not transform.can_transform(source.field_type):
             raise RefusedError(
                 f"{quote(each.column)} is {source.field_type}, which cannot be partitioned by {each.transform}.",
-                "Choose another transform or column.",
+                "Choose another column, or a transform such as bucket(16, column).",
             )
         if any(
             (other.source_id, other.transform.dedup_name) == (source.field_id, transform.dedup_name) for other in fields

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
@@ -19,7 +20,7 @@ from carbon_ingest.model.connection import Ticket
 from carbon_ingest.orchestration import naming, workers
 from carbon_ingest.orchestration.attendance import SECURABLE_TAG, Attendance
 from carbon_ingest.orchestration.events import Event, Mirror
-from carbon_ingest.orchestration.logs import Logged, failure_of
+from carbon_ingest.orchestration.logs import Logged, failure_of, publicly
 
 T = TypeVar("T")
 
@@ -56,16 +57,19 @@ def _step(context: OpExecutionContext, *, compensate: bool) -> Iterator[CopyRun]
         run = _copy_run(context)
         with run.beating():
             yield run
-        return
     except BaseException as error:
         attendance.error = attendance.error or error
         if run and (compensate or not isinstance(error, Exception)):
             attendance.outcomes = steps.compensate_if_phantom(run, attendance.outcomes, error)
-        if not isinstance(error, CarbonError):
-            raise
-        failure = failure_of(error)
-    # Raised out here so that Dagster does not log the original as its context.
-    raise failure
+        raise
+
+
+def _take(context: OpExecutionContext, step: Callable[[CopyRun], T], *, compensate: bool = True) -> T:
+    def work() -> T:
+        with _step(context, compensate=compensate) as run:
+            return step(run)
+
+    return publicly(work)
 
 
 def _patiently(context: OpExecutionContext, run: CopyRun, step: Callable[[], T]) -> T:
@@ -87,23 +91,21 @@ def _described(context: OpExecutionContext, run: CopyRun, ticket: Ticket | None 
 
 
 def authorize(context: OpExecutionContext) -> Ticket:
-    with _step(context, compensate=True) as run:
-        return steps.authorize(run)
+    return _take(context, steps.authorize)
 
 
 def describe_origin(context: OpExecutionContext, ticket: Ticket | None) -> Work:
-    with _step(context, compensate=True) as run:
-        return _described(context, run, ticket)
+    return _take(context, lambda run: _described(context, run, ticket))
 
 
 def create_table(context: OpExecutionContext, work: Work | None) -> Work:
-    with _step(context, compensate=True) as run:
-        return steps.create_table(run, work or _described(context, run))
+    return _take(context, lambda run: steps.create_table(run, work or _described(context, run)))
 
 
 def merge_load(context: OpExecutionContext, work: Work | None) -> Iterator[Event | Output[Any]]:
     """Gives its output even when it fails, so that this op shows red and compensation still runs."""
     attendance: Attendance = context.resources.attendance
+    failure: Exception | None = None
     try:
         with _step(context, compensate=False) as run:
             work = work or steps.create_table(run, _described(context, run))
@@ -111,10 +113,11 @@ def merge_load(context: OpExecutionContext, work: Work | None) -> Iterator[Event
             yield from _loading(run, work, attendance.outcomes, Mirror(run.order.workspace, context.resources.items))
             if failed := [outcome for outcome in attendance.outcomes if outcome.status == "failed"]:
                 raise steps.schema_failure(failed, len(attendance.outcomes))
-    except Exception:
-        yield Output(attendance.outcomes)
-        raise
+    except Exception as error:
+        failure = failure_of(error) if isinstance(error, CarbonError) else error
     yield Output(attendance.outcomes)
+    if failure:
+        raise failure
 
 
 def _loading(run: CopyRun, work: Work, outcomes: list[Outcome], mirror: Mirror) -> Iterator[Event]:
@@ -133,5 +136,5 @@ def _loading(run: CopyRun, work: Work, outcomes: list[Outcome], mirror: Mirror) 
 
 def compensate_if_phantom(context: OpExecutionContext, outcomes: list[Outcome] | None) -> None:
     attendance: Attendance = context.resources.attendance
-    with _step(context, compensate=False) as run:
-        attendance.outcomes = steps.compensate_if_phantom(run, outcomes or [], attendance.error)
+    step = partial(steps.compensate_if_phantom, outcomes=outcomes or [], error=attendance.error)
+    attendance.outcomes = _take(context, step, compensate=False)

@@ -21,6 +21,8 @@ def parse_tree(text: str, script: str = "", offset: int = 0) -> exp.Expr:
         (tree,) = dialect.parser().parse(dialect.tokenize(text), text)
     except ParseError as error:
         found = error.errors[0] if error.errors else {}
+        if "recursion" in found.get("description", ""):
+            raise _too_deep() from None
         lines = text.split("\n")[: found.get("line", 1) - 1]
         inside = sum(len(line) + 1 for line in lines) + found.get("col", 0) - len(found.get("highlight") or "")
         where = place(script or text, offset + max(inside, 0))
@@ -28,7 +30,7 @@ def parse_tree(text: str, script: str = "", offset: int = 0) -> exp.Expr:
     except (SqlglotError, ValueError, IndexError, AttributeError, TypeError):
         raise UsageError(f"Syntax error in the query that starts at {place(script or text, offset)}.") from None
     except RecursionError:
-        raise UsageError("The query nests too deeply.", "Simplify it.") from None
+        raise _too_deep() from None
     assert tree is not None
     for node in tree.walk():
         node.comments = None
@@ -51,8 +53,12 @@ def to_sql(tree: exp.Expr, dialect: str = "postgres") -> str:
     except SqlglotError as error:
         raise RefusedError(f"The query uses something that is not supported: {error}.") from None
     except RecursionError:
-        raise UsageError("The query nests too deeply.", "Simplify it.") from None
+        raise _too_deep() from None
 
 
 def parts_of(table: exp.Table) -> tuple[str, ...]:
     return tuple(part.name for part in table.parts)
+
+
+def _too_deep() -> UsageError:
+    return UsageError("The query nests too deeply.", "Simplify it.")
