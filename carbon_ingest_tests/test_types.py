@@ -100,8 +100,8 @@ def copy(request, shop):
 def test_every_type_alone_and_in_an_array_on_a_copy_and_a_refresh(shop, source, monkeypatch):
     shop.origin("""CREATE EXTENSION citext; CREATE TYPE mood AS ENUM ('ok'); CREATE TYPE pair AS (a int, b text);
         CREATE DOMAIN amount AS numeric(6, 2); CREATE DOMAIN price AS amount; CREATE SCHEMA every""")
-    fetch, outcomes = packed.fetch, []
-    monkeypatch.setattr(packed, "fetch", lambda *given: outcomes.append(fetch(*given)) or outcomes[-1])
+    fetch, outcomes = packed.Packer.fetch, []
+    monkeypatch.setattr(packed.Packer, "fetch", lambda *given: outcomes.append(fetch(*given)) or outcomes[-1])
     for index, (kind, _, _) in enumerate(CASES):
         shop.origin(
             f"CREATE TABLE every.t{index} (id serial, one {kind}, many {kind}[]); CREATE VIEW every.v{index} AS TABLE every.t{index}"

@@ -12,7 +12,7 @@ from carbon_ingest.settings import Settings
 if TYPE_CHECKING:
     from carbon_ingest.lake.catalog import Lake
 
-_MAX_BATCH_BYTES = 8 << 20
+_MAX_BATCH_BYTES = 6 << 20
 _BATCHES_PER_READER = 24
 
 

@@ -151,16 +151,15 @@ class Link:
             assert result is not None
             return [result.get_value(0, index) for index in range(result.nfields)]
 
-    def copy(self, query: Query, batch_bytes: int) -> Iterator[list[memoryview]]:
-        """The messages of a COPY TO STDOUT, one a row, in lists of about `batch_bytes`. No bytecode runs per row."""
+    def copy(self, query: Query, batch_bytes: int) -> Iterator[tuple[bytearray, list[int]]]:
+        """A COPY TO STDOUT in pieces of about `batch_bytes`, with the size of each row. No bytecode runs per row."""
         wire = self._db.pgconn
         with self._talking():
             wire.send_query_params(query.as_bytes(self._db), None)
             while wire.flush():
                 select.select([], [wire.socket], [])
             self._finish_statement()
-        messages: list[memoryview] = []
-        size, done = 0, False
+        data, sizes, done = bytearray(), list[int](), False
         while not done:
             with self._talking():
                 arrived: list[tuple[int, memoryview]] = []
@@ -171,15 +170,16 @@ class Link:
                     if not arrived or arrived.pop()[0] != -1:
                         raise
                     done = True
-                messages.extend(map(itemgetter(1), arrived))
-                size += sum(map(itemgetter(0), arrived)) + 200 * len(arrived)
+                # Joined at once: kept for a whole batch, these objects would keep the garbage collector busy.
+                data += b"".join(map(itemgetter(1), arrived))
+                sizes.extend(map(itemgetter(0), arrived))
                 if done:
                     self._finish_statement()
                 else:
                     self._receive()
-            if messages and (done or size >= batch_bytes):
-                yield messages
-                messages, size = [], 0
+            if sizes and (done or len(data) + 32 * len(sizes) >= batch_bytes):
+                yield data, sizes
+                data, sizes = bytearray(), []
 
     def _receive(self) -> None:
         waiter = select.poll()

@@ -5,7 +5,7 @@ too large to hold many of at once are sent as the marker too. Each makes the cou
 are streamed instead.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +18,7 @@ from carbon_ingest.origin.types import RULES, value_sql, wire_width
 
 LARGE_VALUE = 4096
 
+_MAX_LESSONS = 3
 _NULL_FIXED = bytes(range(0x81, 0x91))
 _NULL = b"\x02"
 _TEXT_SEPARATOR = b"\x01"
@@ -40,41 +41,59 @@ def _is_small(column: Column) -> sql.Composed | None:
     return sql.SQL("pg_column_size({0}) <= {1} AND pg_column_compression({0}) IS NULL").format(name, LARGE_VALUE)
 
 
-def _aggregate(column: Column) -> sql.Composed:
+def _aggregate(column: Column, counted: bool) -> sql.Composed:
     send, width = "array_send" if column.is_list else RULES[column.rule].send, wire_width(column)
     value = sql.SQL("{}({})").format(sql.Identifier(send), value_sql(column)) if send else value_sql(column)
     marks = (_NULL_FIXED[:width], None) if width else (_NULL, _separator(column))
     null, separator = (mark.decode() if mark and not send else mark for mark in marks)
     if not width and (small := _is_small(column)):
         value = sql.SQL("CASE WHEN {} THEN {} ELSE {} END").format(small, value, null)
-    elif not column.origin.not_null:
+    elif counted or not width:
         value = sql.SQL("coalesce({}, {})").format(value, null)
     return sql.SQL("string_agg({}, {})").format(value, separator)
 
 
-def targets(columns: Sequence[Column]) -> sql.Composed:
-    """One target a column, and one for all the counts: a query may have only 1,664."""
-    counts = [sql.SQL("count({})").format(sql.Identifier(each.name)) for each in columns if not each.origin.not_null]
-    head = sql.SQL("ARRAY[{}]::int8[], string_agg(tidsend(ctid), NULL)").format(joined(counts))
-    return joined([head, *map(_aggregate, columns)])
+class Packer:
+    """Counting a column's NULLs costs the origin time, so it starts only once some have been met there."""
 
+    def __init__(self, columns: Sequence[Column]) -> None:
+        self.columns = columns
+        self._lessons = 0
+        self._count(set())
 
-def fetch(link: Link, query: sql.Composed, columns: Sequence[Column]) -> list[pa.Array] | None:
-    """The raw columns, then the rows' tids. None if these pages must be streamed."""
-    counts, tids, *values = link.binary_row(query)
-    if not tids:
-        return []
-    rows = len(tids) // wire.TID_WIDTH
-    present = iter(np.frombuffer((counts or b"")[20:], [("length", ">i4"), ("count", ">i8")])["count"].tolist())
-    arrays = []
-    for column in columns:
-        data, width = values.pop(0) or b"", wire_width(column)
-        nulls = 0 if column.origin.not_null else rows - next(present)
-        array = _fixed(data, width, rows, nulls) if width else _variable(data, _separator(column))
-        if array is None or len(array) != rows or array.null_count != nulls:
+    def _count(self, counted: set[str]) -> None:
+        """One target a column, and one for all the counts: a query may have only 1,664."""
+        self._counted = counted
+        counts = [
+            sql.SQL("count({})").format(sql.Identifier(each.name)) for each in self.columns if each.name in counted
+        ]
+        head = sql.SQL("ARRAY[{}]::int8[], string_agg(tidsend(ctid), NULL)").format(joined(counts))
+        aggregates = (_aggregate(column, column.name in counted) for column in self.columns)
+        self.targets = sql.SQL(joined([head, *aggregates]).as_string())
+
+    def fetch(self, link: Link, query: Callable[[sql.SQL], sql.Composed]) -> list[pa.Array] | None:
+        """The raw columns, then the rows' tids. None if these pages must be streamed."""
+        counts, tids, *values = link.binary_row(query(self.targets))
+        if not tids:
+            return []
+        rows = len(tids) // wire.TID_WIDTH
+        present = iter(np.frombuffer((counts or b"")[20:], [("length", ">i4"), ("count", ">i8")])["count"].tolist())
+        arrays, disagreeing = [], set()
+        for column in self.columns:
+            data, width = values.pop(0) or b"", wire_width(column)
+            nulls = rows - next(present) if column.name in self._counted else 0
+            arrays.append(_fixed(data, width, rows, nulls) if width else _variable(data, _separator(column)))
+            if arrays[-1] is None or len(arrays[-1]) != rows or arrays[-1].null_count != nulls:
+                disagreeing.add(column.name)
+        if not disagreeing:
+            return [*arrays, wire.fixed(tids, wire.TID_WIDTH, rows, None)]
+        if disagreeing & self._counted:
             return None
-        arrays.append(array)
-    return [*arrays, wire.fixed(tids, wire.TID_WIDTH, rows, None)]
+        self._lessons += 1
+        everything = {column.name for column in self.columns}
+        self._count(self._counted | disagreeing if self._lessons <= _MAX_LESSONS else everything)
+        arrays.clear()
+        return self.fetch(link, query)
 
 
 def _fixed(data: bytes, width: int, rows: int, nulls: int) -> pa.Array | None:

@@ -23,8 +23,7 @@ def readers_for(relation: Relation, asked: int | None, fanout_min_rows: int) -> 
     if relation.no_positions or _weight(relation) < fanout_min_rows:
         return 1
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    # A reader waits for the origin and then works, so one more than the cores keeps them busy.
-    return asked or min(cores + 1, MAX_AUTOMATIC_READERS)
+    return asked or min(max(cores, 2), MAX_AUTOMATIC_READERS)
 
 
 def divide(relation: Relation, readers: int, fanout_min_rows: int, kept: Iterable[Range] = ()) -> list[Range]:

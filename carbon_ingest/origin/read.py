@@ -48,10 +48,6 @@ class Scan:
     def values(self) -> list[sql.Composed]:
         return [value_sql(column) for column in self.columns]
 
-    @cached_property
-    def packed_targets(self) -> sql.SQL:
-        return sql.SQL(packed.targets(self.columns).as_string())
-
     def select(
         self, targets: sql.Composable, conditions: Sequence[Condition] = (), pages: Range | None = None
     ) -> sql.Composed:
@@ -76,7 +72,9 @@ class Scan:
 
     def text(self, conditions: Sequence[Condition] = (), pages: Range | None = None) -> str:
         is_packed = pages is not None and self.relation.range_scans
-        return self.select(self.packed_targets if is_packed else joined(self.values), conditions, pages).as_string()
+        return self.select(
+            packed.Packer(self.columns).targets if is_packed else joined(self.values), conditions, pages
+        ).as_string()
 
     def check(self, link: Link) -> None:
         """Has the origin parse and plan the read, so that a bad predicate fails before anything is created."""
@@ -120,6 +118,10 @@ class Reader:
         self._pager = Pager(link, scan, _FIRST_STRIDE, batch_bytes // fullest if scan.columns else 2048)
         self._counter = Pager(link, scan, _MAX_COUNTING_STRIDE, _MAX_COUNTING_STRIDE)
         self._streaming = self._backoff = 0
+
+    @cached_property
+    def _packer(self) -> packed.Packer:
+        return packed.Packer(self.scan.columns)
 
     def everything(self, *conditions: Condition) -> Iterator[pa.Table]:
         """In one statement, with no positions."""
@@ -170,7 +172,7 @@ class Reader:
     def _fetch(self, span: Range, conditions: Sequence[Condition]) -> Iterator[list[pa.Array]]:
         scan = self.scan
         if scan.relation.range_scans and not self._streaming:
-            raws = packed.fetch(self.link, scan.select(scan.packed_targets, conditions, span), scan.columns)
+            raws = self._packer.fetch(self.link, lambda targets: scan.select(targets, conditions, span))
             if raws is not None:
                 self._backoff = 0
                 yield from [raws] if raws else []

@@ -16,16 +16,15 @@ _TRAILER = b"\xff\xff"
 def fetch(link: Link, query: sql.Composed, widths: Sequence[int | None], batch_bytes: int) -> Iterator[list[pa.Array]]:
     """Batches of raw columns."""
     skip = _HEADER
-    for messages in link.copy(sql.SQL("COPY ({}) TO STDOUT (FORMAT binary)").format(query), batch_bytes):
-        messages[0], skip = messages[0][skip:], 0
-        if messages[-1] == _TRAILER:
-            messages.pop()
-        if not messages:
+    for data, sizes in link.copy(sql.SQL("COPY ({}) TO STDOUT (FORMAT binary)").format(query), batch_bytes):
+        sizes[0] -= skip
+        if sizes[-1] == len(_TRAILER) and data.endswith(_TRAILER):
+            sizes.pop()
+        if not sizes:
             continue
-        sizes = np.fromiter(map(len, messages), np.int64, len(messages))
-        data = b"".join([*messages, wire.PADDING])
-        messages.clear()
-        at, columns = np.cumsum(sizes) - sizes + 2, []
+        data += wire.PADDING
+        lengths = np.array(sizes)
+        at, columns, skip = skip + np.cumsum(lengths) - lengths + 2, [], 0
         for width in widths:
             lengths = wire.words(data, at)
             columns.append(wire.cut(data, at + 4, lengths, width))

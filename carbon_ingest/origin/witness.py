@@ -48,6 +48,7 @@ class Witness:
         self.link, self.scan, self.batch_bytes = link, scan, batch_bytes
         young = sql.SQL("({})::int").format(written_since(horizon)) if horizon else sql.SQL("1")
         self._targets = joined([young, *map(_expression, scan.columns)])
+        self._kinds = [_parsed_as(column) for column in scan.columns]
         self._pager = Pager(link, scan, _STRIDE, _STRIDE)
 
     def read(self, pages: Range | None, reduce: Callable[[pa.Table, NDArray[np.bool_]], T]) -> Iterator[T]:
@@ -55,30 +56,39 @@ class Witness:
 
         def batches(span: Range | None) -> Iterator[T]:
             query = sql.SQL("COPY ({}) TO STDOUT (FORMAT csv)").format(self.scan.select(self._targets, (), span))
-            for lines in self.link.copy(query, self.batch_bytes):
-                yield reduce(*self._parse(b"".join(lines)))
+            for lines, _ in self.link.copy(query, self.batch_bytes):
+                yield reduce(*self._parse(lines))
 
         # A statement that times out is asked again, so nothing of it is passed on until it has ended.
         return self._pager.walk(pages, lambda span: iter(list(batches(span)))) if pages else batches(None)
 
-    def _parse(self, text: bytes) -> tuple[pa.Table, NDArray[np.bool_]]:
+    def _parse(self, text: bytearray) -> tuple[pa.Table, NDArray[np.bool_]]:
         names = [str(index) for index in range(len(self.scan.columns) + 1)]
-        young, *texts = pyarrow.csv.read_csv(
-            pa.py_buffer(text),
-            pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(text) + 1),
-            pyarrow.csv.ParseOptions(newlines_in_values=True),
-            pyarrow.csv.ConvertOptions(
-                column_types=dict.fromkeys(names, pa.string()),
-                null_values=[""],
-                strings_can_be_null=True,
-                quoted_strings_can_be_null=False,
-            ),
-        ).columns
+        try:
+            young, *fields = _read_csv(text, dict(zip(names, [pa.bool_(), *self._kinds], strict=True)))
+        except pa.ArrowInvalid:
+            young, *fields = _read_csv(text, dict.fromkeys(names, pa.string()) | {"0": pa.bool_()})
         arrays = [
-            (_list if column.is_list else _values)(column, each.combine_chunks())
-            for column, each in zip(self.scan.columns, texts, strict=True)
+            (_list if column.is_list else _values)(column, each.combine_chunks()) if each.type == pa.string() else each
+            for column, each in zip(self.scan.columns, fields, strict=True)
         ]
-        return pa.Table.from_arrays(arrays, schema=arrow_schema(self.scan.columns)), pc.equal(young, "1").to_numpy()
+        return pa.Table.from_arrays(arrays, schema=arrow_schema(self.scan.columns)), young.to_numpy()
+
+
+def _parsed_as(column: Column) -> pa.DataType:
+    """What the CSV parser can be left to read by itself, as long as a batch has no rare value."""
+    plain = column.type in ("int", "long", "float", "double", "date", "timestamp", "timestamptz")
+    declared = column.rule == "numeric" and column.origin.modifier >= 0 and not column.asked
+    return arrow_type(column.type) if (plain or declared) and not column.is_list else pa.string()
+
+
+def _read_csv(text: bytearray, kinds: dict[str, pa.DataType]) -> list[pa.ChunkedArray]:
+    conversion = pyarrow.csv.ConvertOptions(
+        column_types=kinds, null_values=[""], strings_can_be_null=True, quoted_strings_can_be_null=False
+    )
+    reading = pyarrow.csv.ReadOptions(column_names=list(kinds), use_threads=False, block_size=len(text) + 1)
+    # In one block of whole rows, quoted line breaks need no option, and so no second pass to find them.
+    return list(pyarrow.csv.read_csv(pa.py_buffer(text), reading, convert_options=conversion).columns)
 
 
 def _content(texts: pa.Array) -> tuple[bytes, NDArray[np.int32]]:

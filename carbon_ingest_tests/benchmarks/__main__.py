@@ -115,9 +115,9 @@ def small_tables(rig):
         ours = run("CREATE SCHEMA many AS COPY OF origin.many")
         idle = run("REFRESH SCHEMA many")
         run("VERIFY SCHEMA many")
-    best = min(filter(None, (rig.dlt(backend, "many") for backend in ("connectorx", "pyarrow"))))
-    assert best[1] == sum(row["rows_read"] for row in ours["rows"]) == 100_000
-    report("200 tables of 500 rows", ours["seconds"], best[0], "dlt", ours["peak"])
+    theirs = min(filter(None, (rig.dlt(backend, "many") for backend in ("connectorx", "pyarrow"))))
+    assert theirs[1] == sum(row["rows_read"] for row in ours["rows"]) == 100_000
+    report("200 tables of 500 rows", ours["seconds"], theirs[0], "dlt", ours["peak"])
     report("an idle refresh of them", idle["seconds"], ours["seconds"], "their copy")
 
 
@@ -132,11 +132,14 @@ def peers(rig):
             report(f"copy {table}", ours["seconds"], theirs[0], "dlt with ConnectorX")
 
 
-def start_up(rig):
-    def best(*command):
-        return min(timed(lambda: subprocess.run(command, capture_output=True, check=True)) for _ in range(5))
+def best(*arguments):
+    return min(
+        timed(lambda: subprocess.run([sys.executable, *arguments], capture_output=True, check=True)) for _ in range(3)
+    )
 
-    dagster = best(sys.executable, "-c", "import dagster")
+
+def start_up(rig):
+    dagster = best("-c", "import dagster")
     report("carbon sql 'SHOW CONNECTIONS'", best(CARBON, "sql", "SHOW CONNECTIONS"), dagster, "importing Dagster")
     report(
         "carbon sql, a copy of one row",
@@ -146,9 +149,29 @@ def start_up(rig):
     )
 
 
+def definitions(rig):
+    rig.server.execute("CREATE SCHEMA thousand")
+    rig.server.execute(
+        ";".join(
+            f"CREATE TABLE thousand.t{n} (id int, at date, total numeric, note text, ok bool)" for n in range(1000)
+        )
+    )
+    with rig.client() as run:
+        run("CREATE SCHEMA thousand AS COPY OF origin.thousand")
+        dagster, load = best("-c", "import dagster"), "from carbon_ingest.definitions import defs"
+        report("import 1,000 copies' definitions", best("-c", load), dagster, "importing Dagster")
+        report(
+            "and resolve them all",
+            best("-c", f"{load}; defs.get_repository_def().load_all_definitions()"),
+            dagster,
+            "importing Dagster",
+        )
+        run("DROP SCHEMA thousand CASCADE")
+
+
 SECTIONS = {
     each.__name__.strip("_"): each
-    for each in (copies, shapes_, refreshes, small_tables, peers, start_up, ageing, memory)
+    for each in (copies, shapes_, refreshes, small_tables, peers, start_up, definitions, ageing, memory)
 }
 
 

@@ -1,9 +1,10 @@
 """A warm Python client in a process of its own, so that its memory can be told apart. One statement a line."""
 
 import json
-import resource
+import re
 import sys
 import time
+from pathlib import Path
 
 import carbon_ingest
 
@@ -14,7 +15,8 @@ def main():
             began, cpu = time.perf_counter(), time.process_time()
             rows = list(client.sql(line))
             spent = {"seconds": time.perf_counter() - began, "cpu": time.process_time() - cpu}
-            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+            # Not getrusage, whose figure starts from the parent's.
+            peak = 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
             print(json.dumps(spent | {"peak": peak, "rows": rows}, default=str), flush=True)
 
 
