@@ -61,6 +61,15 @@ NEEDS = {
     "SHOW USERS": NEVER,
     "CREATE WORKSPACE x": NEVER,
     "DROP WORKSPACE other": NEVER,
+    "SELECT * FROM shop.public.orders": {"USE CONNECTION"},
+    "SELECT * FROM orders": {"USE SCHEMA", "SELECT"},
+    "SELECT * FROM far.public.orders": {"SELECT"},
+    "CREATE TABLE c AS SELECT * FROM orders": {"USE SCHEMA", "SELECT", "CREATE TABLE"},
+    "DELETE FROM spare": {"USE SCHEMA", "SELECT", "MODIFY"},
+    "SHOW FOREIGN DATABASES": set(),
+    "CREATE FOREIGN DATABASE near USING CONNECTION shop": {"CREATE SCHEMA", "USE CONNECTION"},
+    "REFRESH FOREIGN DATABASE far": NEVER,
+    "DROP FOREIGN DATABASE far": NEVER,
     "ALTER TABLE spare RENAME TO spare2": {"USE SCHEMA", "MODIFY"},
     "DROP TABLE doomed": {"USE SCHEMA", "DROP"},
     "DROP SCHEMA empty": {"USE SCHEMA", "DROP"},
@@ -90,6 +99,7 @@ def test_every_statement_against_every_privilege(shop, held):
     shop.sql(
         "CREATE TABLE spare LIKE shop.public.orders; CREATE TABLE doomed LIKE shop.public.orders; CREATE SCHEMA empty"
     )
+    shop.sql("CREATE FOREIGN DATABASE far USING CONNECTION shop")
     shop.add_connection("spare"), shop.add_connection("doomed")
     shop.sql(
         "CREATE USER analyst; CREATE WORKSPACE other"

@@ -77,7 +77,8 @@ def rename(db: sa.Connection, connection: Securable, name: str) -> None:
     assert workspace is not None
     securables.move(db, connection, workspace, name)
     for item in registry.in_workspace(db, workspace).values():
-        if item.definition and (source := item.definition.source).connection_id == connection.id:
+        source = item.definition and item.definition.source
+        if item.definition and source and source.connection_id == connection.id and not source.foreign_table_id:
             registry.change(db, item.id, definition=item.definition.but(source=source.but(connection=name)))
     for schema, copy in registry.schema_copies(db, workspace).items():
         if copy.connection_id == connection.id:

@@ -1,6 +1,7 @@
 """Describes the plan that an order would run. It reads the origin, and creates nothing."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from carbon_ingest.control import registry
 from carbon_ingest.copying import method as methods
@@ -9,12 +10,12 @@ from carbon_ingest.copying.gather import readers_of
 from carbon_ingest.copying.plan import CopyPlan, make_plan
 from carbon_ingest.copying.rights import rights_of
 from carbon_ingest.copying.steps import CopyRun
-from carbon_ingest.copying.survey import survey
 from carbon_ingest.items import upkeep
 from carbon_ingest.items.visit import Visit
 from carbon_ingest.model.names import quote
 from carbon_ingest.origin import changes, ranges
 from carbon_ingest.origin.instant import instant
+from carbon_ingest.origin.survey import survey
 from carbon_ingest.origin.types import is_unbounded
 from carbon_ingest.sql import render
 
@@ -47,7 +48,13 @@ def _plan(visit: Visit, plan: CopyPlan) -> Iterator[tuple[str, str]]:
         compacted = published is not None and published.snapshot_id != table.snapshot_id
     readers = visit.reserve(readers_of(plan, planes.settings.fanout_min_rows))
     with visit.link() as link, instant(link, plan.relation, row_security=plan.accepts_row_security) as now:
-        plan = make_plan(plan.target, now.relation, item, published, survey(now, plan, planes.batch_bytes()))
+        plan = make_plan(
+            plan.target,
+            now.relation,
+            item,
+            published,
+            survey(link, replace(plan.scan, relation=now.relation), planes.batch_bytes()),
+        )
         method = methods.choose(plan, published, now.next_xid, compacted_elsewhere=compacted)
     relation, options = plan.relation, plan.definition.options
     spans = [] if relation.no_positions else ranges.divide(relation, readers, planes.settings.fanout_min_rows)

@@ -11,7 +11,6 @@ from carbon_ingest.copying import method as methods
 from carbon_ingest.copying.fanout import Assignment, Scatter, hand_out
 from carbon_ingest.copying.gather import Gatherer, Tally, readers_of
 from carbon_ingest.copying.plan import CopyPlan, Outcome, Status, make_plan
-from carbon_ingest.copying.survey import survey
 from carbon_ingest.errors import OutcomeUnknownError, PassingError
 from carbon_ingest.items import upkeep
 from carbon_ingest.items.visit import Visit
@@ -30,6 +29,7 @@ from carbon_ingest.origin.connect import Link
 from carbon_ingest.origin.decode import Outgrown
 from carbon_ingest.origin.instant import Instant, instant
 from carbon_ingest.origin.ranges import divide
+from carbon_ingest.origin.survey import survey
 
 ATTEMPTS = 5
 """In a row, without finishing a range."""
@@ -145,7 +145,7 @@ class Load:
             self._widened[outgrown.column.name] = types.as_text(outgrown.column, note)
             return
         with suppress(PassingError), self.visit.link() as link, self._instant(link) as now:
-            self._widened |= survey(now, self.plan, self.planes.batch_bytes())
+            self._widened |= survey(link, replace(self.plan.scan, relation=now.relation), self.planes.batch_bytes())
 
     def _marks(self, link: Link, published: Published | None) -> tuple[str | None, Mark | None]:
         """The watermark to record, and the mark that is not safe yet. Both are settled before the snapshot."""

@@ -128,6 +128,12 @@ def make_plan(
         raise instant.not_populated(relation)
     if relation.row_security and options.row_security == "refuse" and not definition.shape_only:
         raise faults.row_security_refusal(f"{quote(relation.name)} has it switched on")
+    if definition.source.foreign_table_id and (predicate := definition.selection.predicate):
+        if not predicate.confined or not set(predicate.columns) <= {column.name for column in relation.columns}:
+            raise RefusedError(
+                "The WHERE of a foreign table's copy may use only its columns, values, operators and plain casts.",
+                "Filter on anything else after copying.",
+            )
     followed = drift.follow(target.table, definition, relation, published, full=target.full, widened=widened or {})
     shape = followed.shape
     if options.by_cursor and options.cursor is None and options.strategy == "sequence" and len(shape.key) == 1:

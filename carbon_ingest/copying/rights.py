@@ -4,20 +4,19 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
-from carbon_ingest.control import access, connections, principals, registry, securables, vending
+from carbon_ingest.control import access, connections, foreign, principals, registry, securables, vending
 from carbon_ingest.control.database import Db
+from carbon_ingest.control.foreign import Need
 from carbon_ingest.errors import AlreadyExistsError, NotFoundError, RefusedError
 from carbon_ingest.items.planes import Planes
 from carbon_ingest.items.run import Run
 from carbon_ingest.items.visit import Visit
 from carbon_ingest.model.access import Actor, Kind, Privilege, Securable
 from carbon_ingest.model.connection import Ticket
-from carbon_ingest.model.copy import CopyDefinition, Order, SchemaCopy
+from carbon_ingest.model.copy import CopyDefinition, Order, SchemaCopy, Source
 from carbon_ingest.model.item import Item
 from carbon_ingest.model.names import SERVICE, WAREHOUSE, dotted
 from carbon_ingest.model.observer import Observer
-
-Need = tuple[Actor, Privilege, Securable]
 
 
 @dataclass(frozen=True)
@@ -53,15 +52,23 @@ def schema_copy_of(db: Db, schema: Securable) -> SchemaCopy:
 
 
 def through_owner(
-    db: Db, actor: Actor, action: str, privilege: Privilege, owned: Securable, bound: tuple[str, str]
+    db: Db, actor: Actor, action: str, privilege: Privilege, owned: Securable, source: Source | SchemaCopy
 ) -> Rights:
     """The actor needs the privilege on what is owned; the origin is read by its owner."""
     access.check(db, actor, privilege, owned, action)
     owner = actor if actor.id == owned.owner_id else principals.actor_by_id(db, owned.owner_id, actor.name)
     assert owner is not None
-    connection = connections.bound(db, *bound)
-    return Rights(
-        action, actor, owner, connection, [(owner, Privilege.USE_CONNECTION, connection), (actor, privilege, owned)]
+    connection, needs = _way_to(db, owner, source)
+    return Rights(action, actor, owner, connection, [*needs, (actor, privilege, owned)])
+
+
+def _way_to(db: Db, reader: Actor, source: Source | SchemaCopy) -> tuple[Securable, list[Need]]:
+    if not isinstance(source, Source) or source.foreign_table_id is None:
+        return foreign.way_to(db, reader, connections.bound(db, source.connection_id, source.connection))
+    if table := securables.by_id(db, source.foreign_table_id):
+        return foreign.way_to(db, reader, table)
+    raise NotFoundError(
+        f"The foreign table {source} is gone.", "Point the copy at another with ALTER TABLE ... SET QUERY."
     )
 
 
@@ -70,19 +77,18 @@ def rights_of(db: Db, order: Order) -> Rights:
     if order.definition:
         source = order.definition.source
         schema = registry.schema(db, actor, order.schema_name, "CREATE TABLE")
-        connection = connections.bound(db, source.connection_id, source.connection)
-        needs = [(actor, Privilege.USE_CONNECTION, connection), (actor, Privilege.CREATE_TABLE, schema)]
-        return Rights("CREATE TABLE", actor, actor, connection, needs)
+        connection, needs = _way_to(db, actor, source)
+        return Rights("CREATE TABLE", actor, actor, connection, [*needs, (actor, Privilege.CREATE_TABLE, schema)])
     if order.table is not None:
         table, item = registry.live(db, actor, order.target, "REFRESH")
         access.check(db, actor, Privilege.MODIFY, table, "REFRESH")
         source = definition_of(item).source
-        return through_owner(db, actor, "REFRESH", Privilege.MODIFY, table, (source.connection_id, source.connection))
+        return through_owner(db, actor, "REFRESH", Privilege.MODIFY, table, source)
     if (asked := order.schema_copy) is None:
         schema = registry.schema(db, actor, order.schema_name, "REFRESH")
         access.check(db, actor, Privilege.MODIFY, schema, "REFRESH")
         copy = schema_copy_of(db, schema)
-        return through_owner(db, actor, "REFRESH", Privilege.MODIFY, schema, (copy.connection_id, copy.connection))
+        return through_owner(db, actor, "REFRESH", Privilege.MODIFY, schema, copy)
     connection = connections.bound(db, asked.connection_id, asked.connection)
     needs = [(actor, Privilege.USE_CONNECTION, connection), (actor, Privilege.CREATE_SCHEMA, actor.workspace)]
     if existing := securables.find(db, actor.workspace, Kind.SCHEMA, order.schema_name):
@@ -109,8 +115,7 @@ def owners_visits(
             nonlocal visit
             source = definition_of(item).source
             with planes.control.transaction() as db:
-                bound = (source.connection_id, source.connection)
-                ticket = through_owner(db, actor, action, privilege, table, bound).ticket(db, run.id)
+                ticket = through_owner(db, actor, action, privilege, table, source).ticket(db, run.id)
             if visit and (visit.ticket.connection_id, visit.ticket.principal) == (
                 ticket.connection_id,
                 ticket.principal,

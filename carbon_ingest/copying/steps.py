@@ -11,9 +11,9 @@ from carbon_ingest.copying.fanout import Scatter
 from carbon_ingest.copying.load import Load
 from carbon_ingest.copying.phantoms import settle
 from carbon_ingest.copying.plan import CopyPlan, Outcome, Target, Work, make_plan
+from carbon_ingest.copying.registration import register
 from carbon_ingest.copying.rights import definition_of, rights_of
 from carbon_ingest.errors import (
-    AlreadyExistsError,
     CancelledError,
     CarbonError,
     ConflictError,
@@ -25,7 +25,7 @@ from carbon_ingest.items.alerts import alert
 from carbon_ingest.items.planes import Planes
 from carbon_ingest.items.run import Run
 from carbon_ingest.items.visit import Vend, Visit
-from carbon_ingest.model.access import Kind, Privilege
+from carbon_ingest.model.access import Kind
 from carbon_ingest.model.checkpoint import FinishedRange
 from carbon_ingest.model.connection import Ticket
 from carbon_ingest.model.copy import Order, SchemaCopy
@@ -151,58 +151,24 @@ def _resume_key(db: Db, run: CopyRun, ticket: Ticket, plan: CopyPlan) -> str:
 
 
 def _register(run: CopyRun, ticket: Ticket, plan: CopyPlan, stamp: str) -> Item | Outcome:
-    target, catalog = plan.target, run.planes.settings.catalog
-    pointer = (namespace(ticket.workspace, target.table.schema_name), target.table.name)
-    while True:
-        occupied = run.planes.lake(catalog).find(pointer, stamp)
-        with run.control.transaction() as db:
-            owner = principals.actor(db, ticket.workspace, ticket.principal, run.order.via)
-            schema = securables.get(db, owner.workspace, Kind.SCHEMA, target.table.schema_name)
-            key, found = _resume_key(db, run, ticket, plan), registry.find(db, schema, target.table.name)
-            if found is None and occupied is None:
-                reason = access.check(db, owner, Privilege.CREATE_TABLE, schema, "CREATE TABLE")
-                table = securables.create(db, schema, Kind.TABLE, target.table.name, owner.id)
-                item = Item(
-                    id=table.id,
-                    workspace=ticket.workspace,
-                    table=target.table,
-                    catalog=catalog,
-                    catalog_stamp=stamp,
-                    location=registry.staged_location(db, key),
-                    definition=plan.definition,
-                    schedule=target.schedule,
-                    resume_key=key,
-                    created_at=datetime.now(UTC),
-                )
-                securables.write(db, item.id, item)
-                runs.lease(db, item.id, run.id)
-                access.record(db, owner, "CREATE TABLE", table, f"{reason}; run {run.id}")
-                return item
-        if found is None:
-            if run.planes.lake(catalog).find(pointer, stamp) is None:
-                continue
-            raise AlreadyExistsError(
-                f"The catalog has a table {'.'.join(pointer)} that was not made here.",
-                "Choose another name, or drop it there.",
-            )
-        if found[1].state is State.LIVE:
-            return targets.already_there(run.order, found[1])
-        held = run.take(found[1].id)
-        settled = settle(run, held) if held else None
-        if (
-            held
-            and settled
-            and held.state is not State.LIVE
-            and (settled.state, settled.resume_key) == (State.LIVE, key)
-        ):
-            return settled  # Our own earlier run committed and died. This one catches up on it.
-        if settled:
-            run.release(settled.id)
-        if settled and settled.state is State.IN_DOUBT:
-            raise OutcomeUnknownError(
-                f"An earlier copy into {target.table} is in doubt: its catalog does not say whether it exists.",
-                "Nothing was deleted. Run the statement again once that catalog answers.",
-            )
+    with run.control.reading() as db:
+        owner, key = (
+            principals.actor(db, ticket.workspace, ticket.principal, run.order.via),
+            _resume_key(db, run, ticket, plan),
+        )
+    blank = Item(
+        id="",
+        workspace=ticket.workspace,
+        table=plan.target.table,
+        catalog=run.planes.settings.catalog,
+        catalog_stamp=stamp,
+        definition=plan.definition,
+        schedule=plan.target.schedule,
+        resume_key=key,
+        created_at=datetime.now(UTC),
+    )
+    item, is_ours = register(run, owner, blank)
+    return item if is_ours else targets.already_there(run.order, item)
 
 
 def merge_load(

@@ -28,8 +28,13 @@ def skipped(item: Item, note: str = "it already exists") -> Outcome:
 def already_there(order: Order, item: Item) -> Outcome:
     if order.if_not_exists or order.table is None:
         return skipped(item)
-    raise AlreadyExistsError(
-        f"The table {item.table} already exists.", "Use REFRESH TABLE to update it, or IF NOT EXISTS to leave it."
+    raise exists(item)
+
+
+def exists(item: Item) -> AlreadyExistsError:
+    update = "REFRESH TABLE" if item.is_copy else "MERGE"
+    return AlreadyExistsError(
+        f"The table {item.table} already exists.", f"Use {update} to update it, or IF NOT EXISTS to leave it."
     )
 
 

@@ -38,8 +38,8 @@ class Session:
         return table_name(name)
 
     def connection_in(self, name: tuple[str, ...], parts: int) -> Securable | None:
-        """The connection that a name of this many parts starts with. Only its existence decides."""
+        """The connection or foreign database that a name of this many parts starts with. Only its existence decides."""
         if len(name) != parts:
             return None
         with self.control.reading() as db:
-            return securables.find(db, self.actor.workspace, Kind.CONNECTION, name[0])
+            return securables.occupant(db, self.actor.workspace, Kind.CONNECTION, name[0])

@@ -28,7 +28,7 @@ class LoadedItem:
         for name in set(columns or ()) - set(known):
             raise NotFoundError(f"{self._item.table} has no column {quote(name)}.", f"It has {', '.join(known)}.")
         table = self._planes.lake(self._item.catalog).open(self._item)
-        return scan.scan(table, self.descriptor.identity.snapshot_id, known if columns is None else columns)
+        return scan.Snapshot(table, self.descriptor.identity.snapshot_id).read(known if columns is None else columns)
 
 
 def load(planes: Planes, actor: Actor, consumer_id: str, name: TableName) -> LoadedItem:

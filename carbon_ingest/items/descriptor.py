@@ -39,17 +39,16 @@ def describe(db: Db, item: Item, caught_up: bool | None = None) -> model.Descrip
         governance=model.Governance(
             service="postgresql" if item.definition else "warehouse",
             owner=principals.name_of(db, securable.owner_id),
-            provenance=_provenance(db, item),
+            provenance=provenance_of(db, item),
             schema_version_id=digest([(column.name, column.type) for column in columns]),
         ),
     )
 
 
-def _provenance(db: Db, item: Item) -> tuple[model.Provenance, ...]:
+def provenance_of(db: Db, item: Item) -> tuple[model.Provenance, ...]:
     if item.definition is None:
-        return ()
+        return item.provenance
     source = item.definition.source
-    options = connections.options_of(db, source.connection_id)
-    address = f"{options.host}:{options.port}/{options.database}"
-    query = render.select(item.definition)
-    return (model.Provenance(kind="origin", name=str(source), id=source.connection_id, address=address, query=query),)
+    address, query = connections.options_of(db, source.connection_id).address, render.select(item.definition)
+    origin = model.Provenance(kind="origin", name=str(source), id=source.connection_id, address=address, query=query)
+    return tuple(dict.fromkeys((origin, *item.provenance)))

@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Self
 
-from carbon_ingest.control import access, runs, vending
+from carbon_ingest.control import foreign, runs, vending
 from carbon_ingest.errors import CarbonError, PassingError, StorageError
 from carbon_ingest.items.planes import Planes
 from carbon_ingest.items.run import Run
-from carbon_ingest.model.access import Actor, Privilege, Securable
+from carbon_ingest.model.access import Actor, Securable
 from carbon_ingest.model.connection import Credential, Ticket
 from carbon_ingest.model.observer import Observer
 from carbon_ingest.model.value import new_id
@@ -115,11 +115,12 @@ class Visit:
 
 
 @contextmanager
-def visiting(planes: Planes, observer: Observer, actor: Actor, connection: Securable, action: str) -> Iterator[Visit]:
-    """A visit outside any job, for one who may use the connection."""
+def visiting(planes: Planes, observer: Observer, actor: Actor, gate: Securable, action: str) -> Iterator[Visit]:
+    """A visit outside any job, through a connection or a foreign table."""
     with Run.brief(planes, observer) as run:
         with planes.control.transaction() as db:
-            access.require(db, actor, Privilege.USE_CONNECTION, connection, action)
-            ticket = vending.issue(db, run.id, actor, connection, [(actor, Privilege.USE_CONNECTION, connection)])
+            connection, needs = foreign.way_to(db, actor, gate)
+            foreign.require_all(db, needs, action)
+            ticket = vending.issue(db, run.id, actor, connection, needs)
         with Visit(run, ticket) as visit:
             yield visit

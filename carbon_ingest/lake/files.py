@@ -218,7 +218,9 @@ def read_positions(layout: Layout, part: Part) -> NDArray[np.int64]:
     return positions
 
 
-def read(layout: Layout, part: Part, wanted: BitMap, names: Sequence[str] | None = None) -> Iterator[pa.Table]:
+def read(
+    layout: Layout, part: Part, wanted: BitMap, names: Sequence[str] | None = None, *, threads: bool = False
+) -> Iterator[pa.Table]:
     """The wanted rows, in order, matched to the layout by field id. Without `names`: every column, and positions."""
     positions = read_positions(layout, part) if names is None and layout.with_positions else None
     fields = {
@@ -237,7 +239,7 @@ def read(layout: Layout, part: Part, wanted: BitMap, names: Sequence[str] | None
             rows = wanted & BitMap(range(start, end))
             if not rows:
                 continue
-            group = file.reader.read_row_group(index, [stored[each] for each in present], use_threads=False)
+            group = file.reader.read_row_group(index, [stored[each] for each in present], use_threads=threads)
             found = dict(zip(present, group.columns, strict=True))
             columns = [
                 found[key].cast(field.type) if key in found else pa.nulls(count, field.type) for key, field in chosen

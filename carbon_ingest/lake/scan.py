@@ -1,24 +1,99 @@
-"""Streams the rows of one snapshot."""
+"""Streams the rows of one snapshot, reading only the files that may have rows wanted."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from datetime import datetime
+from functools import reduce
+from typing import Any
 
+import numpy as np
 import pyarrow as pa
+from pyiceberg import expressions
+from pyiceberg.expressions.visitors import bind
 
 from carbon_ingest.errors import NotFoundError
 from carbon_ingest.lake import files
 from carbon_ingest.lake.faults import using_files
 from carbon_ingest.lake.table import LakeTable
+from carbon_ingest.model.checkpoint import Part
+from carbon_ingest.model.relation import ROW_ID, Comparison
+
+_PREDICATES: dict[str, Any] = {
+    "=": expressions.EqualTo,
+    "<": expressions.LessThan,
+    "<=": expressions.LessThanOrEqual,
+    ">": expressions.GreaterThan,
+    ">=": expressions.GreaterThanOrEqual,
+}
 
 
-def scan(table: LakeTable, snapshot_id: int, columns: Sequence[str]) -> pa.RecordBatchReader:
-    if table.iceberg.snapshot_by_id(snapshot_id) is None:
-        raise NotFoundError(f"The table has no snapshot {snapshot_id}: it may have expired.", "See DESCRIBE HISTORY.")
-    layout = table.layout(0, snapshot_id)
+def snapshot_at(table: LakeTable, moment: datetime) -> int:
+    if snapshot := table.iceberg.snapshot_as_of_timestamp(int(moment.timestamp() * 1000)):
+        return snapshot.snapshot_id
+    raise NotFoundError(f"The table has no snapshot from {moment.isoformat()} or before.", "See DESCRIBE HISTORY.")
 
-    def batches() -> Iterator[pa.RecordBatch]:
-        with using_files():
-            for part in table.parts(snapshot_id):
-                for rows in files.read(layout, part, files.every_row(part) - files.deleted_rows(layout, part), columns):
-                    yield from rows.to_batches()
 
-    return pa.RecordBatchReader.from_batches(pa.schema([layout.arrow.field(name) for name in columns]), batches())
+class Snapshot:
+    def __init__(self, table: LakeTable, snapshot_id: int | None) -> None:
+        if snapshot_id is None or table.iceberg.snapshot_by_id(snapshot_id) is None:
+            raise NotFoundError(
+                f"The table has no snapshot {snapshot_id}: it may have expired.", "See DESCRIBE HISTORY."
+            )
+        self.table, self.id, self.layout = table, snapshot_id, table.layout(0, snapshot_id)
+
+    def parts(self, comparisons: Sequence[Comparison] = ()) -> list[Part]:
+        """A comparison whose value is not exactly of its column's type rules nothing out."""
+        usable: list[Any] = [expressions.AlwaysTrue()]
+        same_schema = self.layout.schema == self.table.iceberg.schema()
+        for each in comparisons if same_schema else ():
+            with suppress(ValueError, TypeError, ArithmeticError):
+                kind = self.layout.arrow.field(each.column).type
+                value = (
+                    _utc(each.value)
+                    if getattr(kind, "tz", None)
+                    else each.value.replace(" ", "T")
+                    if pa.types.is_timestamp(kind)
+                    else each.value
+                )
+                if pa.types.is_integer(kind):
+                    value = int(each.value)
+                predicate = _PREDICATES[each.operator](each.column, value)
+                bind(self.layout.schema, predicate, case_sensitive=True)
+                usable += (
+                    [predicate]
+                    if kind == pa.string()
+                    or pa.types.is_integer(kind)
+                    or pa.types.is_temporal(kind)
+                    or pa.types.is_decimal(kind)
+                    else []
+                )
+        return self.table.parts(self.id, reduce(expressions.And, usable))
+
+    def read(self, columns: Sequence[str], parts: Sequence[Part] | None = None) -> pa.RecordBatchReader:
+        """Among `columns`, ROW_ID gives each row's place in `parts`: the file's index, then the row's."""
+        stored = [name for name in columns if name != ROW_ID]
+        schema = pa.schema(
+            [self.layout.arrow.field(name) for name in stored] + [(ROW_ID, pa.int64())] * (ROW_ID in columns)
+        )
+
+        def tables(index: int, part: Part) -> Iterator[pa.Table]:
+            live = files.every_row(part) - files.deleted_rows(self.layout, part)
+            numbers = files.row_numbers(live) if ROW_ID in columns else None
+            for rows in files.read(self.layout, part, live, stored or self.layout.arrow.names[:1], threads=True):
+                if numbers is not None:
+                    ids, numbers = numbers[: len(rows)].astype(np.int64) | index << 32, numbers[len(rows) :]
+                    rows = rows.append_column(ROW_ID, pa.array(ids))
+                yield rows.select(schema.names)
+
+        def batches() -> Iterator[pa.RecordBatch]:
+            with using_files():
+                for index, part in enumerate(self.parts() if parts is None else parts):
+                    for rows in tables(index, part):
+                        yield from rows.to_batches()
+
+        return pa.RecordBatchReader.from_batches(schema, batches())
+
+
+def _utc(text: str) -> str:
+    moment = datetime.fromisoformat(text)
+    return moment.isoformat() + ("" if moment.tzinfo else "+00:00")

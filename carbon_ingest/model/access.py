@@ -128,7 +128,7 @@ def decide_privilege(holdings: Holdings, privilege: Privilege, securable: Secura
         return Decision(False, f"{who} does not own {securable}.", "Ask its owner or an administrator.")
 
     schema = securable.parent if securable.kind is Kind.TABLE else securable
-    if schema and schema.kind is Kind.SCHEMA and privilege is not Privilege.USE_SCHEMA:
+    if schema and schema.kind is Kind.SCHEMA and not schema.is_foreign and privilege is not Privilege.USE_SCHEMA:
         reach = decide_privilege(holdings, Privilege.USE_SCHEMA, schema)
         if not reach.allowed:
             return reach

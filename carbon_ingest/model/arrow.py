@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import pyarrow as pa
 
-from carbon_ingest.model.relation import Column, decimal_digits
+from carbon_ingest.model.relation import Column, OriginColumn, decimal_digits
 
 _TYPES = {
     "boolean": pa.bool_(),
@@ -31,3 +31,26 @@ def arrow_type(name: str, is_list: bool = False) -> pa.DataType:
 
 def arrow_schema(columns: Iterable[Column]) -> pa.Schema:
     return pa.schema([(column.name, arrow_type(column.type, column.is_list)) for column in columns])
+
+
+def plain_column(name: str, kind: str, is_list: bool = False) -> Column:
+    """A column that no origin declared."""
+    origin = OriginColumn(name=name, number=0, declared=kind + "[]" * is_list, base="")
+    return Column(origin=origin, rule="", type=kind, is_list=is_list)
+
+
+def columns_of(schema: pa.Schema) -> list[Column]:
+    names = {kind: name for name, kind in _TYPES.items()}
+    elements = [
+        (field.name, getattr(field.type, "value_type", field.type), pa.types.is_list(field.type)) for field in schema
+    ]
+    return [
+        plain_column(name, names.get(kind) or f"decimal({kind.precision},{kind.scale})", is_list)
+        for name, kind, is_list in elements
+    ]
+
+
+def with_uuids(schema: pa.Schema) -> pa.Schema:
+    """As others should see it."""
+    marked = {arrow_type("uuid"): pa.uuid(), arrow_type("uuid", True): pa.list_(pa.field("element", pa.uuid()))}
+    return pa.schema([field.with_type(marked.get(field.type, field.type)) for field in schema])

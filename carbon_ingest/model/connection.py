@@ -23,6 +23,10 @@ class ConnectionOptions(Value):
     )
 
     @property
+    def address(self) -> str:
+        return f"{self.host}:{self.port}/{self.database}"
+
+    @property
     def route(self) -> tuple[object, ...]:
         """The options that decide who receives the password."""
         address = (self.host, self.port, self.database)

@@ -64,6 +64,8 @@ class Predicate(Value):
     steady: bool = False
     """Its answer for a row cannot change unless the row does."""
     reads_clock: bool = False
+    confined: bool = False
+    """It can reach nothing but the row."""
 
 
 class Selection(Value):
@@ -81,6 +83,8 @@ class Source(Value):
     connection: str
     schema_name: str
     table: str
+    foreign_table_id: str | None = None
+    """Set if it is read through a foreign database, which `connection` then names."""
 
     def __str__(self) -> str:
         return dotted(self.connection, self.schema_name, self.table)

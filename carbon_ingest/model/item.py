@@ -6,6 +6,7 @@ from typing import Literal
 
 from carbon_ingest.model.checkpoint import Checkpoint, Shape
 from carbon_ingest.model.copy import CopyDefinition, Schedule, SchemaCopy
+from carbon_ingest.model.descriptor import Provenance
 from carbon_ingest.model.names import TableName, namespace
 from carbon_ingest.model.value import Value
 
@@ -52,6 +53,8 @@ class Item(Value):
     schedule: Schedule | None = None
     resume_key: str
     created_at: datetime
+    provenance: tuple[Provenance, ...] = ()
+    """All that statements have written into it, and what that came from."""
     published: Published | None = None
     last_run: LastRun | None = None
 

@@ -6,6 +6,9 @@ from typing import Literal
 from carbon_ingest.model.copy import Policy
 from carbon_ingest.model.value import Value
 
+ROW_ID = "carbon row"
+"""A column that only MERGE, UPDATE and DELETE see: where a row is stored."""
+
 RelationKind = Literal["table", "partitioned table", "view", "materialized view", "foreign table"]
 
 
@@ -25,6 +28,8 @@ class OriginColumn(Value):
     """Changes whenever stored values could read differently although no row was written."""
     prints_names: bool = False
     """Its text holds names of other objects, as `regclass` does."""
+    loosely_equal: bool = False
+    """Its collation can call different strings equal."""
     not_null: bool = False
     comment: str | None = None
     stamped_by: Literal["sequence", "clock"] | None = None
@@ -106,6 +111,12 @@ class Column(Value):
     @property
     def full_type(self) -> str:
         return f"list<{self.type}>" if self.is_list else self.type
+
+
+class Comparison(Value):
+    column: str
+    operator: str
+    value: str
 
 
 def decimal_digits(type_name: str) -> tuple[int, int] | None:

@@ -43,7 +43,7 @@ def build_definitions(planes: Planes, run_as: RunAs) -> Definitions:
             copy.schedule,
         )
 
-    specs = [assets.table_spec(item, overview.owners[item.id]) for item in overview.items]
+    specs = [assets.table_spec(item, overview.owners[item.id]) for item in overview.items if item.definition]
     definitions: list[Any] = [*assets.origin_specs(overview), *(spec for spec in specs if spec.key not in copies)]
     if copies:
         definitions.append(assets.materializer(planes, copies, [spec for spec in specs if spec.key in copies]))

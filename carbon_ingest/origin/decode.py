@@ -32,8 +32,8 @@ class _Unfit(Exception):
 
 
 class Decoder:
-    def __init__(self, columns: Sequence[Column], key: Sequence[str]) -> None:
-        self.columns, self.key = columns, key
+    def __init__(self, columns: Sequence[Column], key: Sequence[str], remedy: str = "") -> None:
+        self.columns, self.key, self.remedy = columns, key, remedy
         self.schema = arrow_schema(columns)
         self.replaced: Counter[str] = Counter()
         """How many values of each column became NULL or a bound."""
@@ -101,7 +101,7 @@ class Decoder:
         cannot = "is not valid UTF-8" if column.full_type == "string" else f"Iceberg's {column.full_type} cannot hold"
         raise UnrepresentableError(
             f"The column {name} ({column.origin.declared}) has a value that {cannot}.",
-            f"Set on_unrepresentable, or {name}.on_unrepresentable, to 'null', 'clamp' or 'text'.",
+            self.remedy or f"Set on_unrepresentable, or {name}.on_unrepresentable, to 'null', 'clamp' or 'text'.",
             f"It is {unfit.value}, in {row}.",
         ) from None
 

@@ -46,6 +46,7 @@ _COLUMNS = SQL("""
     SELECT a.attname, a.attnum, a.atttypid, a.atttypmod, a.attnotnull, a.attgenerated,
            format_type(a.atttypid, a.atttypmod) AS declared, col_description(a.attrelid, a.attnum) AS comment,
            has_column_privilege(a.attrelid, a.attnum, 'SELECT') AS readable,
+           EXISTS (SELECT FROM pg_collation WHERE oid = a.attcollation AND NOT collisdeterministic) AS loose,
            (SELECT pg_get_expr(adbin, adrelid) FROM pg_attrdef
             WHERE adrelid = a.attrelid AND adnum = a.attnum) AS given,
            (SELECT bool_and(s.seqcache = 1 AND s.seqincrement > 0 AND NOT s.seqcycle)
@@ -246,6 +247,7 @@ def _column(attribute: Any, types: dict[int, Any], enforced: bool) -> OriginColu
         casts_to_text=kind.casts,
         signature=digest(sorted(made_of.items()), modifier, attribute.attgenerated and attribute.given),
         prints_names=any(re.fullmatch(r"reg\w+|aclitem", name) for name, *_ in made_of.values()),
+        loosely_equal=attribute.loose,
         not_null=attribute.attnotnull and enforced,
         comment=attribute.comment,
         stamped_by="sequence" if attribute.serial else "clock" if by_clock else None,

@@ -8,6 +8,7 @@ from sqlglot import exp
 from carbon_ingest.errors import RefusedError, UsageError
 from carbon_ingest.model.copy import Predicate, Selection
 from carbon_ingest.model.names import dotted, quote
+from carbon_ingest.sql.allowed import is_harmless
 from carbon_ingest.sql.trees import parse_tree, parts_of, to_sql
 
 # A read-only transaction does not stop these from reaching files, other sessions or other servers.
@@ -27,10 +28,6 @@ _STEADY = (
 class CopyQuery:
     source: tuple[str, ...]
     selection: Selection
-
-
-def tables_in(query: str) -> list[tuple[str, ...]]:
-    return [parts_of(table) for table in parse_tree(query).find_all(exp.Table)]
 
 
 def as_copy(query: str) -> CopyQuery | None:
@@ -104,4 +101,8 @@ def _predicate(condition: exp.Expr, table: exp.Table) -> Predicate:
         or any(_CLOCK_WORDS.search(value.name) for value in condition.find_all(exp.Literal))
     )
     steady = not reads_clock and all(type(node) in _STEADY for node in condition.walk())
-    return Predicate(sql=to_sql(condition), columns=tuple(sorted(own)), steady=steady, reads_clock=reads_clock)
+    confined = all(is_harmless(node, (*_CLOCK, exp.ILike, exp.Lower, exp.Upper)) for node in condition.walk())
+    confined = confined and not any(column.table for column in condition.find_all(exp.Column))
+    return Predicate(
+        sql=to_sql(condition), columns=tuple(sorted(own)), steady=steady, reads_clock=reads_clock, confined=confined
+    )

@@ -13,6 +13,7 @@ from carbon_ingest.sql.options import connection_options, copy_options
 from carbon_ingest.sql.statements import Name, SecurableName
 
 MAX_NAME_LENGTH = 128
+_CHANGES = ("merge", "update", "delete")
 TRANSFORMS = tuple(each.upper() for each in get_args(Partitioning.model_fields["transform"].annotation))
 
 
@@ -97,16 +98,36 @@ def schedule(cursor: Cursor) -> Schedule:
     return Schedule(cron=" ".join(fields), time_zone=zone)
 
 
+def _rest(cursor: Cursor, check: str) -> str:
+    from carbon_ingest.sql import trees
+
+    start, end = cursor.tokens[cursor.index].start, cursor.tokens[-1].end
+    cursor.index = len(cursor.tokens)
+    getattr(trees, check)(cursor.text, start, end)
+    return cursor.text[start:end]
+
+
+def _verb(cursor: Cursor) -> str:
+    """The first word, or after a WITH the first verb outside its brackets."""
+    first, depth = cursor.peek(), 0
+    for token in cursor.tokens[cursor.index :] if first and first.text == "with" else ():
+        depth += (token.kind == "symbol") * ((token.text == "(") - (token.text == ")"))
+        if not depth and token.kind == "word" and token.text in ("select", *_CHANGES):
+            return token.text
+    return first.text if first and first.kind in ("word", "symbol") else ""
+
+
 def query(cursor: Cursor) -> str:
     """The rest of the statement, which must be a query."""
-    from carbon_ingest.sql.trees import check_query
-
-    first = cursor.peek()
-    if not first or first.text not in ("select", "with", "values", "("):
+    if _verb(cursor) not in ("select", "with", "("):
         cursor.fail("SELECT")
-    cursor.index = len(cursor.tokens)
-    check_query(cursor.text, first.start, cursor.tokens[-1].end)
-    return cursor.text[first.start : cursor.tokens[-1].end]
+    return _rest(cursor, "check_query")
+
+
+def change(cursor: Cursor) -> str:
+    if _verb(cursor) not in _CHANGES:
+        cursor.fail(*map(str.upper, _CHANGES))
+    return _rest(cursor, "check_change")
 
 
 SLOTS: dict[str, Callable[[Cursor], Any]] = {
@@ -123,4 +144,5 @@ SLOTS: dict[str, Callable[[Cursor], Any]] = {
     "connection_options": connection_options,
     "copy_options": copy_options,
     "query": query,
+    "change": change,
 }

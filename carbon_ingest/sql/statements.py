@@ -194,6 +194,39 @@ class Vacuum(Statement):
     hours: int | None = None
 
 
+@grammar("<query:query>")
+class Select(Statement):
+    query: str
+
+
+@grammar("<text:change>")
+class ChangeRows(Statement):
+    text: str
+
+
+@grammar(f"CREATE FOREIGN DATABASE {_IF_NOT_EXISTS} <name:identifier> USING CONNECTION <connection:identifier>")
+class CreateForeignDatabase(Statement):
+    name: str
+    connection: str
+    if_not_exists: bool = False
+
+
+@grammar("REFRESH FOREIGN DATABASE <name:identifier>")
+class RefreshForeignDatabase(Statement):
+    name: str
+
+
+@grammar(f"DROP FOREIGN DATABASE {_IF_EXISTS} <name:identifier>")
+class DropForeignDatabase(Statement):
+    name: str
+    if_exists: bool = False
+
+
+@grammar("SHOW FOREIGN DATABASES")
+class ShowForeignDatabases(Statement):
+    pass
+
+
 @grammar(f"CREATE SCHEMA {_IF_NOT_EXISTS} <name:name>")
 class CreateSchema(Statement):
     name: Name

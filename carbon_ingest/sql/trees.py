@@ -47,6 +47,15 @@ def check_query(script: str, start: int, end: int) -> None:
         raise RefusedError("A query may only read.", "Remove its INTO, FOR UPDATE or data-changing WITH.")
 
 
+def check_change(script: str, start: int, end: int) -> None:
+    tree = parse_tree(script[start:end], script, start)
+    if not isinstance(tree, exp.Merge | exp.Update | exp.Delete):
+        raise UsageError(f"Syntax error at {place(script, start)}: expected MERGE INTO, UPDATE or DELETE FROM.")
+    for cte in tree.find_all(exp.CTE, exp.Subquery):
+        if cte.find(*_WRITES):
+            raise RefusedError("A subquery may only read.")
+
+
 def to_sql(tree: exp.Expr, dialect: str = "postgres") -> str:
     try:
         return tree.sql(dialect, unsupported_level=ErrorLevel.RAISE)

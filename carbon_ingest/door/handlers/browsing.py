@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from carbon_ingest.control import connections
+from carbon_ingest.control import connections, foreign
 from carbon_ingest.door.session import Session
 from carbon_ingest.items.visit import visiting
 from carbon_ingest.model.access import Securable
@@ -55,6 +55,9 @@ def describe(session: Session, connection: Securable, schema: str, table: str) -
     from carbon_ingest.door.handlers.warehouse import columns_of
     from carbon_ingest.origin import types
 
+    if connection.is_foreign:
+        with session.control.reading() as db:
+            connection = foreign.table(db, connection, schema, table)
     with _looking(session, connection, "DESCRIBE") as link:
         relation = inspect.describe(link, schema, table)
     columns = [types.decide(column, relation) for column in relation.columns]

@@ -2,16 +2,18 @@
 
 from typing import Any
 
-from carbon_ingest.control import securables
+from carbon_ingest.control import foreign, securables
 from carbon_ingest.copying import explain as explaining
 from carbon_ingest.copying.rights import rights_of
 from carbon_ingest.copying.steps import CopyRun
+from carbon_ingest.door.handlers import queries
 from carbon_ingest.door.session import Session
 from carbon_ingest.errors import CarbonError, RefusedError, UsageError
+from carbon_ingest.items.inputs import gate_of
 from carbon_ingest.items.run import Run
 from carbon_ingest.model.access import Kind
 from carbon_ingest.model.copy import CopyDefinition, CopyOptions, Order, Schedule, SchemaCopy, Selection, Source
-from carbon_ingest.model.names import WAREHOUSE, check_schema_name, schema_name
+from carbon_ingest.model.names import check_schema_name, schema_name
 from carbon_ingest.model.result import Result
 from carbon_ingest.sql import pushdown
 from carbon_ingest.sql import statements as s
@@ -20,11 +22,20 @@ COLUMNS = ("table", "status", "rows_read", "snapshot_id", "run_id", "seconds", "
 
 
 def source_of(session: Session, name: s.Name) -> Source:
-    if connection := session.connection_in(name, 3):
-        return Source(connection_id=connection.id, connection=connection.name, schema_name=name[1], table=name[2])
-    if len(name) == 3 and name[0] != WAREHOUSE:
-        raise securables.missing(session.actor.workspace, Kind.CONNECTION, name[0])
-    raise _not_a_copy()
+    with session.control.reading() as db:
+        if (gate := gate_of(db, session.actor, name)) is None:
+            raise _not_a_copy()
+        connection, _ = foreign.way_to(db, session.actor, gate)
+    source = Source(connection_id=connection.id, connection=name[0], schema_name=name[1], table=name[2])
+    return source.but(foreign_table_id=gate.id) if gate.is_foreign else source
+
+
+def _is_computed(session: Session, statement: s.CreateTableAs | s.CreateTableLike) -> bool:
+    """A copy and the warehouse's own statement have one shape. Only what its source's first part names tells them apart."""
+    if isinstance(statement, s.CreateTableLike):
+        return not session.connection_in(statement.source, 3)
+    found = pushdown.as_copy(statement.query)
+    return not (found and session.connection_in(found.source, 3))
 
 
 def copy_query(session: Session, query: str) -> tuple[Source, Selection]:
@@ -57,7 +68,7 @@ def order_of(session: Session, statement: s.Statement) -> Order:
         name = session.table(statement.name)
         return Order(**who, schema_name=name.schema_name, table=name.name, full=statement.full)
     if not isinstance(statement, s.CopySchema | s.CreateTableAs | s.CreateTableLike):
-        raise RefusedError("EXPLAIN shows the plan of a copy or a refresh. This statement has none.")
+        raise RefusedError("EXPLAIN shows the plan of a copy, a refresh or a query. This statement has none.")
     options, who["if_not_exists"] = CopyOptions(**statement.options), statement.if_not_exists
     if isinstance(statement, s.CopySchema):
         check_schema_name(schema_name(statement.name))
@@ -103,6 +114,8 @@ def _schema_copy(session: Session, statement: s.CopySchema, options: CopyOptions
 
 
 def run(session: Session, statement: s.Statement) -> Result:
+    if isinstance(statement, s.CreateTableAs | s.CreateTableLike) and _is_computed(session, statement):
+        return queries.create_table(session, statement, COLUMNS)
     order = order_of(session, statement)
     # The run authorises again. Asking first spares a refused statement the start of Dagster.
     with session.control.reading() as db:
@@ -131,7 +144,10 @@ def run(session: Session, statement: s.Statement) -> Result:
 
 
 def explain(session: Session, statement: s.Explain) -> Result:
-    order = order_of(session, statement.statement)
+    inner = statement.statement
+    if isinstance(inner, s.Select) or (isinstance(inner, s.CreateTableAs) and _is_computed(session, inner)):
+        return queries.explain(session, inner.query)
+    order = order_of(session, inner)
     with Run.brief(session.planes, session.observer) as brief:
         lines = explaining.explain(CopyRun(session.planes, brief.id, session.observer, order))
     return Result(("table", "topic", "plan"), lines)

@@ -1,6 +1,6 @@
 """GRANT, REVOKE, SHOW GRANTS and OWNER TO."""
 
-from carbon_ingest.control import access, principals, registry, securables
+from carbon_ingest.control import access, foreign, principals, registry, securables
 from carbon_ingest.control.database import Db
 from carbon_ingest.door.session import Session
 from carbon_ingest.errors import RefusedError, UsageError
@@ -18,10 +18,15 @@ def resolve(db: Db, session: Session, named: s.SecurableName, action: str) -> Se
         if len(named.name) > 1:
             raise UsageError(f"{dotted(*named.name)} is not a {named.kind.lower()}'s name.")
         return securables.get(db, workspace, named.kind, named.name[0])
-    if session.connection_in(named.name, 3 if named.kind is Kind.TABLE else 2):
+    holder = session.connection_in(named.name, 3 if named.kind is Kind.TABLE else 2)
+    if holder and holder.is_foreign:
+        schema = securables.get(db, holder, Kind.SCHEMA, named.name[1])
+        return schema if named.kind is Kind.SCHEMA else securables.get(db, schema, Kind.TABLE, named.name[2])
+    if holder:
         raise RefusedError(
             f"{dotted(*named.name)} is not a securable: nothing is reached through a connection.",
-            f"Grant USE CONNECTION ON CONNECTION {quote(named.name[0])} for all that its login can read.",
+            f"Grant USE CONNECTION ON CONNECTION {quote(named.name[0])} for all that its login can read, "
+            "or SELECT on one table of a FOREIGN DATABASE.",
         )
     if named.kind is Kind.SCHEMA:
         return securables.get(db, workspace, Kind.SCHEMA, schema_name(named.name))
@@ -76,5 +81,9 @@ def set_owner(session: Session, statement: s.SetOwner) -> None:
         reason = access.check(db, actor, Privilege.ADMINISTRATION, securable, "SET OWNER")
         if securable.kind is Kind.WORKSPACE:
             raise RefusedError("A workspace has no owner to change.", f"Add a user to the group {ADMINS} instead.")
-        securables.set_owner(db, securable, principals.get(db, actor.workspace, statement.owner).id)
+        if securable.is_foreign and securable.kind is not Kind.FOREIGN_DATABASE:
+            raise RefusedError(f"{securable} belongs to the owner of its foreign database.", "Transfer that instead.")
+        owner = principals.get(db, actor.workspace, statement.owner)
+        for each in (securable, *(foreign.everything_in(db, securable) if securable.is_foreign else ())):
+            securables.set_owner(db, each, owner.id)
         access.record(db, actor, "SET OWNER", securable, f"to {quote(statement.owner)}; {reason}")

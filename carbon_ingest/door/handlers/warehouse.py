@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 
 from carbon_ingest.control import access, principals, registry, securables
 from carbon_ingest.control.database import Db
+from carbon_ingest.door.handlers import foreign
 from carbon_ingest.door.session import Session
 from carbon_ingest.errors import RefusedError, UsageError
 from carbon_ingest.items import descriptor
@@ -32,7 +33,7 @@ def show_schemas(session: Session, statement: s.ShowSchemas) -> Result:
     if connection := session.connection_in(statement.name, 1):
         from carbon_ingest.door.handlers import browsing
 
-        return browsing.schemas(session, connection)
+        return (foreign if connection.is_foreign else browsing).schemas(session, connection)
     if statement.name not in ((), (WAREHOUSE,)):
         raise securables.missing(session.actor.workspace, Kind.CONNECTION, ".".join(statement.name))
     with session.control.reading() as db:
@@ -52,7 +53,7 @@ def show_tables(session: Session, statement: s.ShowTables) -> Result:
     if connection := session.connection_in(name, 2):
         from carbon_ingest.door.handlers import browsing
 
-        return browsing.tables(session, connection, name[1])
+        return (foreign if connection.is_foreign else browsing).tables(session, connection, name[1])
     if len(name) == 2 and name[0] != WAREHOUSE:
         raise securables.missing(session.actor.workspace, Kind.CONNECTION, name[0])
     with session.control.reading() as db:
@@ -103,7 +104,7 @@ def show_create_table(session: Session, statement: s.ShowCreateTable) -> Result:
     with session.control.transaction() as db:
         _, item = registry.authorised(db, session.actor, session.table(statement.name), Privilege.SELECT, "DESCRIBE")
     if item.definition is None:
-        raise RefusedError(f"{item.table} was not made by a statement.")
+        raise RefusedError(f"{item.table} was computed, not copied.", "DESCRIBE DETAIL says what it came from.")
     return Result.of(statement=render.create_table(item.table, item.definition, item.schedule))
 
 

@@ -4,22 +4,21 @@ from dataclasses import replace
 
 import pyarrow.compute as pc
 
-from carbon_ingest.copying.plan import CopyPlan
 from carbon_ingest.model.relation import Column
 from carbon_ingest.origin import finish, ranges, types
-from carbon_ingest.origin.instant import Instant
-from carbon_ingest.origin.read import Reader
+from carbon_ingest.origin.connect import Link
+from carbon_ingest.origin.read import Reader, Scan
 
 
-def survey(instant: Instant, plan: CopyPlan, batch_bytes: int) -> dict[str, Column]:
+def survey(link: Link, scan: Scan, batch_bytes: int) -> dict[str, Column]:
     """The columns whose type must change to hold every value. It reads them all: no scale is guessed."""
-    unbounded = [column for column in plan.shape.columns if types.is_unbounded(column)]
+    unbounded = [column for column in scan.columns if types.is_unbounded(column)]
     if not unbounded:
         return {}
     as_text = tuple(column.but(rule="text", type="string", policy="null", provisional=False) for column in unbounded)
-    reader = Reader(instant.link, replace(plan.scan, relation=instant.relation, columns=as_text), batch_bytes)
+    reader = Reader(link, replace(scan, columns=as_text), batch_bytes)
     digits = dict.fromkeys((column.name for column in unbounded), (0, 0))
-    for table in reader.whole(ranges.divide(instant.relation, 1, 1)):
+    for table in reader.whole(ranges.divide(scan.relation, 1, 1)):
         for column in unbounded:
             values = pc.list_flatten(table[column.name]) if column.is_list else table[column.name]
             whole, fraction = finish.digit_counts(finish.trimmed(values.combine_chunks()))

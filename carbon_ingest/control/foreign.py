@@ -1,0 +1,63 @@
+"""Foreign databases: an origin's schemas and tables as securables, so that one table can be granted."""
+
+import sqlalchemy as sa
+
+from carbon_ingest.control import access, connections, principals, securables
+from carbon_ingest.model.access import Actor, Kind, Privilege, Securable
+from carbon_ingest.model.value import Value
+
+Need = tuple[Actor, Privilege, Securable]
+
+
+class ForeignDatabase(Value):
+    connection_id: str
+    connection: str
+
+
+def table(db: sa.Connection, database: Securable, schema: str, name: str) -> Securable:
+    return securables.get(db, securables.get(db, database, Kind.SCHEMA, schema), Kind.TABLE, name)
+
+
+def owners_way(db: sa.Connection, actor: Actor, database: Securable) -> Need:
+    """A foreign database reaches its origin on its owner's right to the connection."""
+    document = securables.document(db, database.id, ForeignDatabase)
+    owner = actor if actor.id == database.owner_id else principals.actor_by_id(db, database.owner_id, actor.name)
+    assert document is not None and owner is not None
+    return owner, Privilege.USE_CONNECTION, connections.bound(db, document.connection_id, document.connection)
+
+
+def way_to(db: sa.Connection, actor: Actor, gate: Securable) -> tuple[Securable, list[Need]]:
+    """The connection behind a connection or a foreign table, and what reading through it needs."""
+    if gate.kind is Kind.CONNECTION:
+        return gate, [(actor, Privilege.USE_CONNECTION, gate)]
+    database = next(link for link in gate.chain() if link.kind is Kind.FOREIGN_DATABASE)
+    owners = owners_way(db, actor, database)
+    return owners[2], [(actor, Privilege.SELECT, gate), owners]
+
+
+def require_all(db: sa.Connection, needs: list[Need], action: str) -> None:
+    for actor, privilege, securable in needs:
+        access.require(db, actor, privilege, securable, action)
+
+
+def mirror(db: sa.Connection, database: Securable, found: dict[str, list[str]]) -> tuple[int, int]:
+    """Adds and removes securables to match the origin, and counts the tables. One that goes takes its grants along."""
+    schemas = {each.name: each for each in securables.children(db, database, Kind.SCHEMA)}
+    added = removed = 0
+    for name in schemas.keys() | found.keys():
+        schema = schemas.get(name) or securables.create(db, database, Kind.SCHEMA, name, database.owner_id)
+        tables = {each.name: each for each in securables.children(db, schema, Kind.TABLE)}
+        for new in set(found.get(name, ())) - tables.keys():
+            securables.create(db, schema, Kind.TABLE, new, database.owner_id)
+            added += 1
+        for gone in tables.keys() - set(found.get(name, ())):
+            securables.drop(db, tables[gone].id)
+            removed += 1
+        if name not in found:
+            securables.drop(db, schema.id)
+    return added, removed
+
+
+def everything_in(db: sa.Connection, database: Securable) -> list[Securable]:
+    schemas = securables.children(db, database, Kind.SCHEMA)
+    return [*schemas, *(each for schema in schemas for each in securables.children(db, schema, Kind.TABLE))]

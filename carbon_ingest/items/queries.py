@@ -1,0 +1,177 @@
+"""Runs a query: whole at its origin when the answer would be the same, and otherwise in the warehouse."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain
+
+import pyarrow as pa
+
+from carbon_ingest.control import vending
+from carbon_ingest.errors import RefusedError, UnrepresentableError
+from carbon_ingest.items.inputs import Remote, Stored, resolve
+from carbon_ingest.items.planes import Planes
+from carbon_ingest.items.run import Run
+from carbon_ingest.items.visit import Visit
+from carbon_ingest.lake.calculator import Calculator, calculating
+from carbon_ingest.model.access import Actor
+from carbon_ingest.model.arrow import plain_column
+from carbon_ingest.model.descriptor import Provenance
+from carbon_ingest.model.names import dotted, quote
+from carbon_ingest.model.observer import Observer
+from carbon_ingest.model.relation import ROW_ID, Column
+from carbon_ingest.origin import federated, inspect, types
+from carbon_ingest.origin.connect import Link
+from carbon_ingest.origin.instant import check_not_rewritten
+from carbon_ingest.origin.read import Scan
+from carbon_ingest.origin.survey import survey
+from carbon_ingest.sql.query import Bound, Query
+
+
+@dataclass(frozen=True)
+class Answer:
+    columns: list[Column]
+    tables: Iterator[pa.Table]
+    inputs: list[Stored | Remote]
+
+    @property
+    def provenance(self) -> tuple[Provenance, ...]:
+        return tuple(dict.fromkeys(each for source in self.inputs for each in source.provenance))
+
+
+class Execution:
+    """Holds a query's transactions at its origins, one a connection, until its stack is closed."""
+
+    def __init__(
+        self, planes: Planes, observer: Observer, actor: Actor, query: Query, stack: ExitStack, action: str
+    ) -> None:
+        self.planes, self.observer, self.query, self.stack = planes, observer, query, stack
+        with planes.control.transaction() as db:
+            self.inputs = [resolve(db, actor, reference, action) for reference in query.references]
+        self.remote = {index: each for index, each in enumerate(self.inputs) if isinstance(each, Remote)}
+        self.links: dict[str, Link] = {}
+        run = stack.enter_context(Run.brief(planes, observer)) if self.remote else None
+        # In one order, so that two queries never each wait for the other's reader.
+        for connection in sorted({each.connection for each in self.remote.values()}, key=lambda each: each.id):
+            assert run is not None
+            needs = [need for each in self.remote.values() if each.connection == connection for need in each.needs]
+            with planes.control.transaction() as db:
+                ticket = vending.issue(db, run.id, actor, connection, list(dict.fromkeys(needs)))
+            visit = stack.enter_context(Visit(run, ticket))
+            visit.reserve(1)
+            link = self.links[connection.id] = stack.enter_context(visit.link())
+            # A query shows what the login may see, as psql would.
+            stack.enter_context(link.transaction(federated.FREELY, row_security=True))
+        for index, source in enumerate(self.inputs):
+            if isinstance(source, Stored):
+                source.open(planes)
+                source.columns += [plain_column(ROW_ID, "long")] if index == query.target else []
+            else:
+                source.relation = relation = inspect.describe(
+                    self.links[source.connection.id], *source.reference.name[1:]
+                )
+                source.columns = [types.decide(column, relation) for column in relation.columns]
+            if not source.columns:
+                raise RefusedError(f"{dotted(*source.reference.name)} has no columns.")
+
+    def _bind(self) -> tuple[Bound, Calculator, list[Column], bool]:
+        """DuckDB types the result even when the origin computes it, so the types do not depend on where it ran."""
+        bound = Bound(self.query, [source.columns for source in self.inputs])
+        memory = self.planes.settings.memory_limit * 3 // 4
+        calculator = self.stack.enter_context(calculating(memory, self.planes.scratch, self.observer))
+        for index, source in enumerate(self.inputs):
+            columns = bound.columns(index)
+            names = [column.name for column in columns]
+            if len({name.lower() for name in names}) < len(names) and not (
+                isinstance(source, Remote) and bound.is_portable
+            ):
+                raise RefusedError(
+                    "The query uses columns whose names differ only in letter case.", "Use one of them at a time."
+                )
+            if isinstance(source, Stored):
+                parts = source.snapshot.parts(() if index == self.query.target else bound.comparisons(index))
+                calculator.offer(f"t{index}", columns, partial(source.snapshot.read, names, parts))
+            else:
+                calculator.offer(f"t{index}", columns, list)
+        columns, are_plain = calculator.columns(bound.warehouse_sql(), bound.names)
+        whole = len(self.links) == 1 and len(self.remote) == len(self.inputs) and are_plain and bound.is_portable
+        return bound, calculator, columns, whole
+
+    def _presented(self, bound: Bound) -> dict[int, str]:
+        return {
+            index: federated.presentation(source.relation, bound.columns(index))
+            for index, source in self.remote.items()
+        }
+
+    def answer(self) -> Answer:
+        """Has the first rows in hand, so that most failures come before any output."""
+        bound, calculator, columns, whole = self._bind()
+        tables = self._rows(bound, calculator, columns, whole)
+        first = next(tables, None)
+        return Answer(columns, chain([] if first is None else [first], tables), self.inputs)
+
+    def _rows(self, bound: Bound, calculator: Calculator, columns: list[Column], whole: bool) -> Iterator[pa.Table]:
+        sources, batch_bytes = self._presented(bound), self.planes.batch_bytes()
+        for index, source in self.remote.items():
+            link = self.links[source.connection.id]
+            if whole:
+                yield from federated.rows(link, bound.origin_sql(sources), columns, batch_bytes)
+                check_not_rewritten(link, source.relation)
+                return
+            own = bound.columns(index)
+            calculator.store(
+                f"t{index}", own, federated.rows(link, bound.table_sql(index, sources[index]), own, batch_bytes)
+            )
+            check_not_rewritten(link, source.relation)
+        yield from calculator.rows(bound.warehouse_sql(), columns)
+
+    def fit_numerics(self) -> None:
+        """Gives the bare numerics that are used the digits that a copy would. It reads all of their values."""
+        bound = Bound(self.query, [source.columns for source in self.inputs])
+        for index, source in self.remote.items():
+            scan = Scan(source.relation, tuple(bound.columns(index)))
+            fitted = survey(self.links[source.connection.id], scan, self.planes.batch_bytes())
+            source.columns = [fitted.get(column.name, column) for column in source.columns]
+
+    def explain(self) -> list[tuple[str, str, str]]:
+        bound, _, columns, whole = self._bind()
+        sources, lines = self._presented(bound), []
+        for index, source in enumerate(self.inputs):
+            name = dotted(*source.reference.name)
+            if isinstance(source, Stored):
+                read, stored = (len(source.snapshot.parts(each)) for each in (bound.comparisons(index), ()))
+                used = ", ".join(quote(column.name) for column in bound.columns(index))
+                lines.append(
+                    (name, "scan", f"{read} of {stored} files of snapshot {source.snapshot.id}; columns {used}")
+                )
+            elif not whole:
+                lines.append((name, "sql", bound.table_sql(index, sources[index])))
+        lines.append(("", "runs", "whole at the origin" if whole else "in the warehouse"))
+        lines += [("", "sql", bound.origin_sql(sources))] if whole else []
+        return lines + [("", "column", f"{quote(column.name)}: {column.full_type}") for column in columns]
+
+
+@contextmanager
+def executing(
+    planes: Planes, observer: Observer, actor: Actor, query: Query, action: str = "SELECT"
+) -> Iterator[Execution]:
+    with ExitStack() as stack:
+        yield Execution(planes, observer, actor, query, stack, action)
+
+
+@contextmanager
+def answering(
+    planes: Planes, observer: Observer, actor: Actor, query: Query, action: str = "SELECT"
+) -> Iterator[Answer]:
+    """Tries the usual type for bare numerics first, and sizes them only if the first rows do not fit it."""
+    with ExitStack() as stack:
+        try:
+            with ExitStack() as attempt:
+                answer = Execution(planes, observer, actor, query, attempt, action).answer()
+                stack.push(attempt.pop_all())
+        except UnrepresentableError:
+            execution = Execution(planes, observer, actor, query, stack, action)
+            execution.fit_numerics()
+            answer = execution.answer()
+        yield answer

@@ -1,0 +1,120 @@
+"""Rewrites MERGE, UPDATE and DELETE as one query: for each row, which goes, and what comes in its place."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from sqlglot import exp
+
+from carbon_ingest.errors import NotFoundError, RefusedError, UsageError
+from carbon_ingest.model.names import quote
+from carbon_ingest.model.relation import ROW_ID, Column
+from carbon_ingest.sql.query import sql_type
+from carbon_ingest.sql.trees import parse_tree, parts_of
+
+Values = dict[str, exp.Expr]
+
+
+@dataclass(frozen=True)
+class _Branch:
+    condition: exp.Expr
+    action: str
+    values: Values
+
+
+class Change:
+    def __init__(self, text: str) -> None:
+        self.tree = parse_tree(text)
+        if self.tree.args.get("returning") or not isinstance(self.tree.this, exp.Table):
+            raise RefusedError("MERGE, UPDATE and DELETE take one table, and no RETURNING.")
+        self.verb = self.tree.key.upper()
+        self.target = parts_of(self.tree.this)
+
+    def as_query(self, columns: Sequence[Column]) -> exp.Expr:
+        """Its columns are the row's id, the action, and the new row. The target is its first table."""
+        tree, table = self.tree, self.tree.this.copy()
+        self._alias, self._names = table.alias_or_name, [column.name for column in columns]
+        row_id, select = self._own(ROW_ID), exp.Select().from_(table, copy=False)
+        table.meta["is_target"] = True
+        if isinstance(tree, exp.Merge):
+            source = tree.args["using"]
+            marked = exp.select(exp.Star(), exp.alias_(exp.true(), "carbon source", quoted=True)).from_(source.copy())
+            if not source.alias_or_name:
+                raise UsageError("The source of a MERGE needs an alias.")
+            name = exp.to_identifier(source.alias_or_name, quoted=True)
+            absent = exp.column("carbon source", name, quoted=True).is_(exp.null())
+            branches = [self._branch(when, row_id.is_(exp.null()), absent) for when in tree.args["whens"].expressions]
+            side = "FULL" if any(when.args.get("source") for when in tree.args["whens"].expressions) else "RIGHT"
+            select.append("joins", exp.Join(this=marked.subquery(name), on=tree.args["on"].copy(), side=side))
+            select.set("where", exp.Where(this=exp.or_(*(branch.condition for branch in branches))))
+        else:
+            is_update = isinstance(tree, exp.Update)
+            branches = [_Branch(exp.true(), self.verb, self._assignments(tree.expressions) if is_update else {})]
+            others = [tree.args["from_"].this] if tree.args.get("from_") else tree.args.get("using") or []
+            for other in (each.copy() for each in others):
+                joins = other.args.pop("joins", None) or []
+                for join in (exp.Join(this=other), *joins):
+                    select.append("joins", join)
+            select.set("where", tree.args["where"].copy() if tree.args.get("where") else None)
+
+        def by_branch(values: list[exp.Expr]) -> exp.Expr:
+            cases = [
+                exp.If(this=branch.condition.copy(), true=value) for branch, value in zip(branches, values, strict=True)
+            ]
+            return values[0] if len(values) == 1 else exp.Case(ifs=cases)
+
+        made = [row_id, by_branch([exp.Literal.string(branch.action) for branch in branches])]
+        for column in columns if self.verb != "DELETE" else ():
+            kind = sql_type(column.but(rule=""))
+            made.append(
+                by_branch(
+                    [
+                        exp.Cast(this=each.values.get(column.name, exp.null()).copy(), to=kind.copy())
+                        for each in branches
+                    ]
+                )
+            )
+        select.set("expressions", [exp.alias_(each, f"carbon {index}", quoted=True) for index, each in enumerate(made)])
+        select.set("with_", tree.args["with_"].copy() if tree.args.get("with_") else None)
+        return select
+
+    def _own(self, name: str) -> exp.Column:
+        return exp.column(name, self._alias, quoted=True)
+
+    def _checked(self, names: list[str], values: list[exp.Expr]) -> Values:
+        for name in set(names) - set(self._names):
+            raise NotFoundError(f"The table has no column {quote(name)}.", "See DESCRIBE.")
+        if len(set(names)) != len(names) or len(names) != len(values):
+            raise UsageError("Each column must be given exactly one value.")
+        return {
+            name: exp.null() if value.sql().upper() == "DEFAULT" else value
+            for name, value in zip(names, values, strict=True)
+        }
+
+    def _assignments(self, assignments: list[exp.Expr]) -> Values:
+        if not assignments or not all(
+            isinstance(each, exp.EQ) and isinstance(each.this, exp.Column) for each in assignments
+        ):
+            raise UsageError("SET takes column = value, one column at a time.")
+        given = self._checked([each.this.name for each in assignments], [each.expression for each in assignments])
+        return {name: self._own(name) for name in self._names} | given
+
+    def _branch(self, when: exp.Expr, no_target: exp.Expr, no_source: exp.Expr) -> _Branch:
+        kind = (
+            exp.and_(no_target.not_(), no_source.not_())
+            if when.args["matched"]
+            else no_source
+            if when.args.get("source")
+            else no_target
+        )
+        condition, then = exp.and_(kind, when.args.get("condition")), when.args["then"]
+        if isinstance(then, exp.Insert) != (kind is no_target) and then.name.upper() != "DO NOTHING":
+            raise UsageError("A row that is NOT MATCHED can only be inserted, and no other row can.")
+        if isinstance(then, exp.Update):
+            return _Branch(condition, "UPDATE", self._assignments(then.expressions))
+        if isinstance(then, exp.Insert):
+            if not isinstance(then.expression, exp.Tuple):
+                raise UsageError("INSERT takes [(columns)] VALUES (...).")
+            values = then.expression.expressions
+            names = [each.name for each in then.this.expressions] if then.this else self._names[: len(values)]
+            return _Branch(condition, "INSERT", self._checked(names, values))
+        return _Branch(condition, "DELETE" if then.name.upper() == "DELETE" else "NOTHING", {})

@@ -1,0 +1,253 @@
+"""A user's query: the tables that it names, and once their columns are known, what each engine is given."""
+
+import re
+import secrets
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from sqlglot import exp
+from sqlglot.errors import SqlglotError
+from sqlglot.optimizer.annotate_types import annotate_types
+from sqlglot.optimizer.qualify import qualify
+from sqlglot.optimizer.scope import traverse_scope
+from sqlglot.schema import MappingSchema
+
+from carbon_ingest.errors import NotFoundError, RefusedError, UsageError
+from carbon_ingest.model.relation import Column, Comparison
+from carbon_ingest.sql import dialect
+from carbon_ingest.sql.allowed import is_portable
+from carbon_ingest.sql.trees import parts_of, to_sql
+
+_OUT_OF_BOUNDS = re.compile(
+    r"current_setting|getenv|getvariable|write_log|(duckdb|pragma|pg|read|json_serialize)_.*|sleep.*"
+)
+_SQL_TYPES = {"long": "BIGINT", "float": "FLOAT", "string": "TEXT", "binary": "VARBINARY"}
+_OPERATORS: dict[type[exp.Expr], str] = {exp.EQ: "=", exp.LT: "<", exp.LTE: "<=", exp.GT: ">", exp.GTE: ">="}
+_INDEX = "carbon_table"
+
+
+@dataclass(frozen=True)
+class Reference:
+    """One mention of a table."""
+
+    name: tuple[str, ...]
+    version: int | None = None
+    moment: str | None = None
+
+
+def sql_type(column: Column) -> exp.DataType:
+    name = "CHAR" if column.rule == "bpchar" else _SQL_TYPES.get(column.type, column.type)
+    return exp.DataType.build(f"ARRAY<{name}>" if column.is_list else name)
+
+
+def _reference(table: exp.Table) -> Reference:
+    if (clause := table.args.get("version")) is None:
+        return Reference(parts_of(table))
+    value = clause.expression.this if isinstance(clause.expression, exp.Cast) else clause.expression
+    if clause.text("kind") != "AS OF" or not isinstance(value, exp.Literal):
+        raise UsageError("Time travel takes FOR VERSION AS OF snapshot_id, or FOR TIMESTAMP AS OF 'a time'.")
+    if clause.name != "VERSION":
+        return Reference(parts_of(table), moment=value.name)
+    if not re.fullmatch("[0-9]{1,19}", value.name):
+        raise UsageError("FOR VERSION AS OF takes a snapshot's id.", "See DESCRIBE HISTORY.")
+    return Reference(parts_of(table), version=int(value.name))
+
+
+class Query:
+    """Its tables are renamed `t0`, `t1` and so on, and its CTEs get names that nobody can guess.
+
+    So no name that the user wrote is ever looked up by an engine.
+    """
+
+    def __init__(self, tree: exp.Expr) -> None:
+        self.tree, self.references = tree, list[Reference]()
+        self.target: int | None = None
+        """The reference whose rows a MERGE, UPDATE or DELETE changes."""
+        if tree.find(exp.Placeholder, exp.Parameter):
+            raise UsageError("A query cannot have parameters.", "Write the values into it.")
+        for call in tree.find_all(exp.Anonymous):
+            if _OUT_OF_BOUNDS.fullmatch(call.name.lower()):
+                raise RefusedError(f"{call.name}() is not available: a query reads tables, and nothing else.")
+        try:
+            scopes = traverse_scope(tree)
+        except SqlglotError as error:
+            raise UsageError(f"The query is not valid: {error}.") from None
+        ctes = {
+            id(table) for scope in scopes for table in scope.tables if not table.db and table.name in scope.cte_sources
+        }
+        hidden = f"_{secrets.token_hex(4)}"
+        for table in list(tree.find_all(exp.Table)):
+            if not isinstance(table.this, exp.Identifier):
+                if not isinstance(table.this, exp.GenerateSeries):
+                    raise RefusedError("FROM takes tables, subqueries, VALUES, unnest and generate_series.")
+                continue
+            alias = table.args.get("alias") or exp.TableAlias(this=table.this.copy())
+            if table.meta.get("is_target"):
+                self.target = len(self.references)
+            if id(table) in ctes and not table.meta.get("is_target"):
+                table.set("this", exp.to_identifier(table.name[:40] + hidden))
+            else:
+                table.meta[_INDEX] = len(self.references)
+                self.references.append(_reference(table))
+                for part in ("db", "catalog", "version"):
+                    table.set(part, None)
+                table.set("this", exp.to_identifier(f"t{table.meta[_INDEX]}"))
+            table.set("alias", alias)
+        for cte in tree.find_all(exp.CTE):
+            cte.args["alias"].set("this", exp.to_identifier(cte.alias[:40] + hidden))
+        for node in tree.walk():
+            if isinstance(node, exp.Identifier):
+                node.set("quoted", True)
+            elif isinstance(node, exp.Column):
+                node.set("db", None)
+                node.set("catalog", None)
+            elif isinstance(node, exp.Exists) and isinstance(node.this, exp.Select) and node.this.is_star:
+                node.this.set("expressions", [exp.Literal.number(1)])
+
+
+class Bound:
+    """A query whose every column is known to exist, with its type."""
+
+    def __init__(self, query: Query, tables: Sequence[Sequence[Column]]) -> None:
+        self.tables, tree = tables, query.tree.copy()
+        unnamed = [
+            _default_name(each) for each in getattr(tree, "selects", ()) if not each.is_star and not _is_named(each)
+        ]
+        mapping: dict[str, object] = {
+            f"t{index}": {each.name: sql_type(each) for each in columns} for index, columns in enumerate(tables)
+        }
+        schema = MappingSchema(mapping, dialect="postgres", normalize=False)
+        for projection in list(getattr(tree, "selects", ())):
+            if not projection.is_star and not _is_named(projection):
+                projection.replace(exp.alias_(projection.copy(), f"?{len(unnamed)}?{projection.index}", quoted=True))
+        try:
+            tree = qualify(tree, dialect="postgres", schema=schema)
+            self.tree = annotate_types(tree, schema=schema, dialect="postgres")
+        except SqlglotError as error:
+            said = str(error).partition(" Line:")[0].rstrip(".")
+            raise NotFoundError(
+                f"The query does not fit its tables: {said}.", "See DESCRIBE for their columns."
+            ) from None
+        except RecursionError:
+            raise UsageError("The query nests too deeply.", "Simplify it.") from None
+        self.names = [
+            unnamed.pop(0) if re.fullmatch(r"\?\d+\?\d+", name) else name
+            for name in getattr(self.tree, "named_selects", ())
+        ]
+        self._nodes = {table.meta[_INDEX]: table for table in self.tree.find_all(exp.Table) if _INDEX in table.meta}
+
+    @property
+    def is_portable(self) -> bool:
+        return is_portable(self.tree)
+
+    def warehouse_sql(self) -> str:
+        return dialect.for_warehouse(self.tree)
+
+    def origin_sql(self, sources: Mapping[int, str]) -> str:
+        """The whole query, with each table replaced by the subquery that presents it."""
+        return _with_sources(self.tree, sources)
+
+    def columns(self, index: int) -> list[Column]:
+        """Those that are used. A stream has at least one."""
+        table, columns = self._nodes.get(index), self.tables[index]
+        if table is None or table.alias_column_names or self.tree.find(exp.TableColumn):
+            return list(columns)
+        used = {column.name for column in self.tree.find_all(exp.Column) if column.table == table.alias}
+        plainest = min(columns, key=lambda column: column.full_type not in ("int", "long", "boolean"))
+        return [column for column in columns if column.name in used] or [plainest]
+
+    def table_sql(self, index: int, source: str) -> str:
+        """What the origin can do for one table by itself: its columns, its own conditions, and perhaps the limit."""
+        table = self._nodes[index]
+        columns = [exp.column(column.name, quoted=True) for column in self.columns(index)]
+        select = exp.select(*columns).from_(
+            exp.Table(this=table.this.copy(), alias=exp.TableAlias(this=table.args["alias"].this.copy()))
+        )
+        select.args["from_"].this.meta[_INDEX] = index
+        conditions = [each for each in self._conditions(index) if is_portable(each)]
+        select = select.where(*conditions) if conditions else select
+        owner, where = table.parent_select, table.parent_select and table.parent_select.args.get("where")
+        if owner and {name for name, value in owner.args.items() if value} - {"where"} == {
+            "expressions",
+            "from_",
+            "limit",
+        }:
+            limit, everything = owner.args["limit"].args.get("expression"), len(conditions) == len(_conjuncts(where))
+            if (
+                limit
+                and limit.is_int
+                and everything
+                and not owner.find(exp.AggFunc, exp.Window, exp.Anonymous, exp.Explode)
+            ):
+                select = select.limit(limit.copy())
+        return _with_sources(select, {index: source})
+
+    def comparisons(self, index: int) -> list[Comparison]:
+        """Conditions on one table's columns that are plain enough to rule out whole files."""
+        found = []
+        for condition in self._conditions(index):
+            sides = [(_OPERATORS[type(condition)], condition.expression)] if type(condition) in _OPERATORS else []
+            if isinstance(condition, exp.Between) and not condition.args.get("symmetric"):
+                sides = [(">=", condition.args["low"]), ("<=", condition.args["high"])]
+            column = condition.this
+            if sides and isinstance(column, exp.Column) and not column.is_type(exp.DataType.Type.CHAR):
+                for operator, value in sides:
+                    value = (
+                        value.this
+                        if isinstance(value, exp.Cast) and column.is_type(value.to.this) and not value.to.expressions
+                        else value
+                    )
+                    if isinstance(value, exp.Literal):
+                        found.append(Comparison(column=column.name, operator=operator, value=value.name))
+        return found
+
+    def _conditions(self, index: int) -> list[exp.Expr]:
+        """The parts of its WHERE that are about this table alone, unless an outer join could make its row NULL."""
+        table = self._nodes.get(index)
+        select = table.parent_select if table else None
+        if (
+            table is None
+            or select is None
+            or table.alias_column_names
+            or table.parent is None
+            or table.parent.parent is not select
+        ):
+            return []
+        sides = {join.side for join in select.args.get("joins") or ()}
+        if sides & {"RIGHT", "FULL"} or (isinstance(table.parent, exp.Join) and table.parent.side):
+            return []
+        return [
+            each
+            for each in _conjuncts(select.args.get("where"))
+            if not each.find(exp.Select) and {column.table for column in each.find_all(exp.Column)} == {table.alias}
+        ]
+
+
+def _conjuncts(where: exp.Expr | None) -> list[exp.Expr]:
+    condition = where.this.unnest() if where else None
+    return list(condition.flatten()) if isinstance(condition, exp.And) else [condition] if condition else []
+
+
+def _is_named(projection: exp.Expr) -> bool:
+    return isinstance(projection, exp.Alias | exp.Column)
+
+
+def _default_name(projection: exp.Expr) -> str:
+    """Much as PostgreSQL names a column that has no alias."""
+    while isinstance(projection, exp.Cast | exp.Window | exp.Filter | exp.Paren):
+        projection = projection.this
+    if isinstance(projection, exp.Column | exp.Anonymous):
+        return projection.name.lower() if isinstance(projection, exp.Anonymous) else projection.name
+    return (
+        projection.sql_name().lower()
+        if isinstance(projection, exp.Func) and not isinstance(projection, exp.Binary)
+        else "?column?"
+    )
+
+
+def _with_sources(tree: exp.Expr, sources: Mapping[int, str]) -> str:
+    tree = dialect.for_origin(tree)
+    for table in list(tree.find_all(exp.Table)):
+        if _INDEX in table.meta:
+            table.set("this", exp.Var(this=f"({sources[table.meta[_INDEX]]})"))
+    return to_sql(tree)
