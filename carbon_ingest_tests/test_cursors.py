@@ -121,3 +121,42 @@ def test_options_that_cannot_work_are_refused(shop):
     with fails("not unique"):
         shop.sql("REFRESH TABLE events")
     assert shop.arrow("events").num_rows == 2
+
+
+@pytest.mark.parametrize(
+    "options", [*STRATEGIES[1:], "strategy = 'sequence', cursor = id, key = DEFAULT, deletes = 'apply'"]
+)
+@pytest.mark.parametrize("key", ["", ", PRIMARY KEY (id, part)"])
+def test_partitions_that_are_new_or_rewritten(shop, options, key):
+    shop.origin(f"""CREATE TABLE events (id int, part text, at timestamptz DEFAULT now(){key}) PARTITION BY LIST (part);
+        CREATE TABLE a PARTITION OF events FOR VALUES IN ('a'); INSERT INTO events VALUES (1, 'a'), (5, 'a')""")
+    copy(shop, options + ", key = (id, part)" * ("timestamp" in options))
+    for change in (
+        "CREATE TABLE b PARTITION OF events DEFAULT; INSERT INTO events VALUES (6, 'a'), (1, 'b')",
+        "VACUUM FULL b",
+    ):
+        shop.origin(change)
+        shop.refresh("events")
+
+
+@pytest.mark.parametrize("options", STRATEGIES[1:])
+def test_an_outlying_cursor_hides_no_later_row(shop, options):
+    shop.origin("""CREATE TABLE events (id serial PRIMARY KEY, at timestamp DEFAULT now()); SET TimeZone = 'America/New_York';
+        INSERT INTO events DEFAULT VALUES; INSERT INTO events VALUES (999999, '2999-01-01')""")
+    copy(shop, options)
+    shop.origin("INSERT INTO events DEFAULT VALUES")
+    assert shop.refresh("events")["rows_read"] == 1
+
+
+def test_an_archive_is_not_lost_to_a_new_strategy_or_doubled_by_a_new_key(shop):
+    shop.origin(f"{EVENTS}; INSERT INTO events (v) VALUES ('a'), ('b')")
+    copy(shop, STRATEGIES[1])
+    shop.origin("DELETE FROM events WHERE id = 1")
+    shop.sql("ALTER TABLE events SET (strategy = 'auto'); REFRESH TABLE events")
+    shop.origin(
+        "ALTER TABLE events ADD tenant int DEFAULT 1, DROP CONSTRAINT events_pkey, ADD PRIMARY KEY (tenant, id)"
+    )
+    with fails("new column tenant", "lose the deleted rows"):
+        shop.sql("REFRESH TABLE events")
+    shop.sql("ALTER TABLE events SET (key = id); REFRESH TABLE events")
+    assert sorted(shop.arrow("events")["id"].to_pylist()) == [1, 2]

@@ -13,7 +13,8 @@ SAMPLE = """CREATE TYPE size AS ENUM ('small', 'large');
     CREATE TABLE s (id int, big bigint, n numeric(8, 2), f real, word text COLLATE "en-x-icu", code char(4), size size,
                     u uuid, day date, at timestamptz, tags text[]);
     INSERT INTO s VALUES (7, 7, 1.5, 0.1, 'a', 'x', 'small', md5('1')::uuid, '2024-02-29', '2024-01-01 23:30Z', '{a,NULL}'),
-        (-7, 2, 2.25, 'NaN', 'B', 'x y', 'large', NULL, '2023-01-31', NULL, '{}'), (NULL, 2, NULL, 2, 'a_c', NULL, NULL, NULL, NULL, NULL, NULL)"""
+        (-7, 2, 2.25, 'NaN', 'B', 'x y', 'large', NULL, '2023-01-31', NULL, '{}'),
+        (NULL, 2, NULL, 2, 'a_c', NULL, NULL, NULL, NULL, NULL, NULL)"""
 MEANINGS = {
     "SELECT id / 2, id % 2, -id FROM {t} ORDER BY id": [(-3, -1, 7), (3, 1, -7), (None, None, None)],
     "SELECT sum(big) / 2, count(*) / 2, sum(id) / 2, avg(big) > 3.6 FROM {t}": [(5.5, 1, 0, True)],

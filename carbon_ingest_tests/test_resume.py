@@ -138,3 +138,11 @@ def test_cut_connections_are_retried_from_the_last_finished_range(shop, fanout):
         with fails("connection to the origin was lost"):
             shop.sql("CREATE TABLE v AS SELECT * FROM flaky.public.v")
     assert shop.names("SHOW TABLES") == ["orders"]
+
+
+def test_ranges_of_a_refitted_numeric_are_resumed(shop, fanout):
+    shop.orders(8000)
+    shop.origin("ALTER TABLE orders ADD third numeric DEFAULT 1 / 3.0")
+    interrupt(shop, SPLIT, 6000)
+    assert shop.one(SPLIT)["rows_read"] < 4000
+    shop.assert_equal()

@@ -1,5 +1,7 @@
 """Whole schemas, and VERIFY."""
 
+from contextlib import nullcontext
+
 import pyarrow.parquet as pq
 import pytest
 
@@ -119,3 +121,41 @@ def test_verify_and_refresh_see_the_smallest_differences_without_a_key(shop, cha
     shop.origin(f"UPDATE t SET {change}")
     assert verdict(shop, "v")["cause"].startswith("either")
     assert shop.refresh("v")["status"] == "refreshed"
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "ALTER VIEW seen RENAME ssn TO tax_id",
+        "ALTER TABLE people RENAME TO persons",
+        "CREATE TABLE staff () INHERITS (people); INSERT INTO staff VALUES (2, 'secret')",
+        "CREATE TABLE x AS SELECT id, ssn AS tax_id FROM people; DROP TABLE people CASCADE; ALTER TABLE x RENAME TO people",
+    ],
+)
+def test_an_excluded_column_stays_at_the_origin_whatever_happens_there(shop, change):
+    shop.origin(
+        "CREATE TABLE people AS SELECT 1 AS id, 'secret' AS ssn, 'secret' AS \"c[0]\"; CREATE VIEW seen AS SELECT id, ssn FROM people"
+    )
+    shop.sql("CREATE SCHEMA raw AS COPY OF shop.public INCLUDE ('*') EXCLUDE ('people.ssn', 'se*.SSN', 'people.c[0]')")
+    assert 'EXCEPT (ssn, "c[0]")' in shop.one("SHOW CREATE TABLE raw.people")["statement"]
+    shop.origin(change)
+    with fails("must stay at the origin") if "tax_id FROM" in change else nullcontext():
+        shop.sql("REFRESH SCHEMA raw")
+    assert {tuple(shop.arrow(f"raw.{name}").column_names) for name in shop.names("SHOW TABLES IN raw")} == {("id",)}
+
+
+def test_patterns_that_would_mislead_and_a_renamed_member(shop):
+    shop.origin(f"{SCHEMA}; CREATE TABLE bad AS SELECT 'infinity'::date AS d")
+    statement = "CREATE SCHEMA raw AS COPY OF shop.public "
+    for clause, words in {
+        "INCLUDE ('typo')": "matches no table",
+        "EXCLUDE ('part1')": "through 'parts'",
+        "": "tables failed",
+    }.items():
+        with fails(words):
+            shop.sql(statement + clause)
+    with fails("already copied"):
+        shop.sql(statement + "EXCLUDE ('bad', 'people.ssn')")
+    shop.sql(statement + "EXCLUDE ('bad', 'Secrets'); ALTER TABLE raw.people RENAME TO folk")
+    refreshed = statuses(shop.sql("REFRESH SCHEMA raw"))
+    assert shop.said("'Secrets' matches no table") and refreshed["folk"] == "unchanged" and "people" not in refreshed

@@ -268,3 +268,12 @@ def test_constraints_and_comments_are_kept_on_the_item(shop):
     ]
     assert shop.iceberg("t").schema().find_field("at").doc == "where from"
     assert shop.one("DESCRIBE DETAIL t")["descriptor"]["schema"]["comment"] == "visits"
+
+
+def test_a_thousand_columns(shop):
+    shop.origin(
+        f"CREATE TABLE t AS SELECT {', '.join(f'nullif(i, {n % 9}) AS c{n}' for n in range(1000))} FROM generate_series(1, 9) i"
+    )
+    shop.sql("CREATE TABLE t AS SELECT * FROM shop.public.t")
+    shop.origin("DELETE FROM t WHERE c0 = 1")
+    shop.refresh("t")

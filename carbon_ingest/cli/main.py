@@ -1,6 +1,5 @@
 """Arguments in, results out, and every error rendered once."""
 
-import os
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -99,9 +98,6 @@ def main() -> None:
     except CarbonError as error:
         report(error)
         status = error.exit_status
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        status = 0
     except Exception as error:
         if not hasattr(error, "format_message"):
             raise

@@ -1,5 +1,6 @@
 """Prints results on standard output, and everything else on standard error."""
 
+import os
 import re
 import sys
 from collections.abc import Iterator
@@ -48,11 +49,15 @@ def run_script(client: Client, text: str, output: Format) -> None:
 
 
 def show(result: Result, output: Format) -> None:
-    if output is Format.JSON:
-        sys.stdout.writelines(chain(rendering.json_array(result), "\n"))
-    else:
-        sys.stdout.writelines(rendering.csv(result) if output is Format.CSV else _table(result))
-    sys.stdout.flush()
+    try:
+        if output is Format.JSON:
+            sys.stdout.writelines(chain(rendering.json_array(result), "\n"))
+        else:
+            sys.stdout.writelines(rendering.csv(result) if output is Format.CSV else _table(result))
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # Nobody wants the rest of this result. Later statements still run.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _cell(value: Any) -> list[str]:

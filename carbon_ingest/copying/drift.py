@@ -24,7 +24,7 @@ class Drift:
 
 def _by_number(relation: Relation, published: Published) -> bool:
     """Column numbers survive renames and restarts. A restore from a dump closes their gaps."""
-    if published.shape.relation_oid != relation.oid or relation.kind == "view":
+    if published.shape.relation_oid != relation.oid:
         return False
     numbers = {column.name: column.origin.number for column in published.shape.columns}
     same_server = published.checkpoint is not None and published.checkpoint.epoch == relation.epoch
@@ -73,20 +73,36 @@ def no_such_column(relation: Relation, name: str) -> NotFoundError:
     )
 
 
+def is_withheld(column: str, pattern: str) -> bool:
+    """Letter case is ignored: to keep one column too many at the origin is the lesser mistake."""
+    return column == pattern or fnmatchcase(column.lower(), pattern.lower())
+
+
 def _chosen(
     definition: CopyDefinition, relation: Relation, published: Published | None
 ) -> tuple[list[OriginColumn], dict[int, str]]:
     """The columns to copy, and those that stay behind on purpose."""
     selection, named = definition.selection, {column.name: column for column in relation.columns}
     as_before = published if published and published.shape.selection == _selection(definition) else None
-    left_out = dict(as_before.shape.left_out) if as_before and _by_number(relation, as_before) else {}
+
+    def stays(name: str) -> bool:
+        return name in selection.excepted or any(is_withheld(name, each) for each in definition.withheld)
+
+    left_out = {number: name for number, name in published.shape.left_out.items() if stays(name)} if published else {}
+    if published and not _by_number(relation, published):
+        lost, left_out = [name for name in left_out.values() if name not in named], {}
+        if lost and not selection.columns:
+            raise RefusedError(
+                f"The column {quote(lost[0])} must stay at the origin, and we cannot tell what it is called there now.",
+                "List the columns to copy with ALTER TABLE ... SET QUERY.",
+            )
     for name in (*selection.columns, *(name for name in selection.excepted if name not in left_out.values())):
         if name not in named:
             raise no_such_column(relation, name)
     if selection.columns:
         return [named[name] for name in selection.columns], {}
     for column in relation.columns:
-        if column.name in selection.excepted or any(fnmatchcase(column.name, each) for each in definition.withheld):
+        if stays(column.name):
             left_out.setdefault(column.number, column.name)
     chosen = [column for column in relation.columns if column.number not in left_out]
     if as_before and definition.options.new_columns == "ignore":
@@ -116,6 +132,7 @@ def follow(
         )
     ancestors, options = _ancestors(relation, published), definition.options
     requeried = published is not None and published.shape.selection != _selection(definition)
+    loss = ", and lose the deleted rows that it has kept" if options.keeps_deleted else ""
     columns, carried, notices = [], {}, []
     for origin in chosen:
         own, old = options.columns.get(origin.name, ColumnOptions()), ancestors.get(origin.name)
@@ -135,7 +152,7 @@ def follow(
                 raise RefusedError(
                     f"The column {quote(column.name)} was {old.origin.declared} ({old.full_type}) and would now be "
                     f"{origin.declared} ({column.full_type}), which Iceberg cannot convert in place.",
-                    f"The table is intact. To copy it anew under the new type, run: REFRESH TABLE {table} FULL",
+                    f"The table is intact. To copy it anew under the new type{loss}, run: REFRESH TABLE {table} FULL",
                 )
         notices += _notices(column, old, first=published is None)
         columns.append(column)
@@ -155,6 +172,16 @@ def follow(
         foreign_keys=tuple(key for key in relation.foreign_keys if names >= set(key.columns)),
         comment=relation.comment,
     )
+    if (
+        published
+        and options.keeps_deleted
+        and not full
+        and (new := [each for each in shape.key if each not in carried])
+    ):
+        raise RefusedError(
+            f"The key now has the new column {quote(new[0])}, so the rows that are held cannot be matched with the origin's.",
+            f"Set the option key to columns that they have. Or, to start anew{loss}, run: REFRESH TABLE {table} FULL",
+        )
     return Drift(shape, carried, notices)
 
 

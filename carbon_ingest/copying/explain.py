@@ -106,6 +106,8 @@ def _blind_spots(plan: CopyPlan) -> Iterator[str]:
     if options.by_cursor:
         cursor = quote(plan.cursor.name)
         yield f"updates that do not raise {cursor}"
+        if options.strategy == "sequence":
+            yield f"rows below a {cursor} that was set by hand, unless the login may read the column's sequence"
         if not plan.cursor_is_proven:
             yield (
                 f"late rows: the origin cannot prove that {cursor} is drawn in order inside the writing transaction, "

@@ -103,6 +103,12 @@ class Load:
         self.run.observer.notice(f"{self.plan.target.table}: {text}")
 
     def _read_with_retries(self, table: LakeTable, published: Published | None) -> tuple[datetime, _Read]:
+        origin = {column.name: column.origin for column in self.plan.shape.columns if column.provisional}
+        with self.run.control.reading() as db:
+            for staged in registry.finished_ranges(db, self.item.staging_key):
+                self._widened |= {
+                    name: each for name, each in staged.widened.items() if each.origin == origin.get(name)
+                }
         while True:
             try:
                 self.visit.reserve(1)
@@ -170,7 +176,9 @@ class Load:
         self.plan = plan = make_plan(self.plan.target, now.relation, self.item, published, self._widened)
         compacted = published is not None and published.snapshot_id != table.snapshot_id
         method = methods.choose(plan, published, now.next_xid, compacted_elsewhere=compacted)
-        batch_bytes = self.planes.batch_bytes(readers_of(plan, self.planes.settings.fanout_min_rows))
+        batch_bytes = self.planes.batch_bytes(
+            readers_of(plan, self.planes.settings.fanout_min_rows), len(plan.shape.columns)
+        )
         layout = replace(
             table.layout(batch_bytes),
             schema=plan.schema_for(table),
@@ -200,6 +208,7 @@ class Load:
                 layout=form,
                 parts=tuple(parts),
                 replaced=replaced,
+                widened=self._widened,
             )
             self._checkpoint(layout.location, done)
 

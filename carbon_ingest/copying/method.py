@@ -68,6 +68,12 @@ def choose(plan: CopyPlan, published: Published | None, next_xid: int, *, compac
         return Method("replace", doubt) if doubt else Method("catch up", None, checkpoint.horizon, None, known)
     if checkpoint.epoch != relation.epoch:
         return Method("merge by key" if options.keeps_deleted else "replace", doubt)
+    if not plan.shape.key and not options.keeps_deleted:
+        return Method("replace", "deletes cannot be found without a key")
+    if not plan.shape.key and any(leaf.identity not in known for leaf in relation.leaves):
+        return Method(
+            "merge by key", "a partition is new or rewritten, and without a key its rows cannot be told apart"
+        )
     if not plan.is_steady:
         doubt = doubt or "its rows can come into view without being written"
     # Without a key, all the rows of one cursor value replace one another, so all of them must be fetched.

@@ -85,14 +85,18 @@ class CopyPlan(Value):
     def cursor_is_proven(self) -> bool:
         """The origin draws the cursor inside the writing transaction, and we can see which of those are open."""
         drawn_by = "sequence" if self.definition.options.strategy == "sequence" else "clock"
-        return self.cursor.stamped_by == drawn_by and self.relation.lockable and not self.relation.is_standby
+        visible = self.relation.lockable and not self.relation.is_standby
+        return self.cursor.stamped_by == drawn_by and visible and self.cursor.base != "timestamp"
 
     @property
     def lookback(self) -> int:
         options = self.definition.options
         if options.lookback is not None:
             return options.lookback
-        return UNPROVEN_LOOKBACK if options.strategy == "timestamp" and not self.cursor_is_proven else 0
+        if options.strategy == "sequence" or self.cursor_is_proven:
+            return 0
+        # A local clock goes back an hour when summer time ends.
+        return UNPROVEN_LOOKBACK + 3600 * (self.cursor.base == "timestamp")
 
 
 class Outcome(Value):
@@ -128,12 +132,16 @@ def make_plan(
         raise instant.not_populated(relation)
     if relation.row_security and options.row_security == "refuse" and not definition.shape_only:
         raise faults.row_security_refusal(f"{quote(relation.name)} has it switched on")
-    if definition.source.foreign_table_id and (predicate := definition.selection.predicate):
-        if not predicate.confined or not set(predicate.columns) <= {column.name for column in relation.columns}:
-            raise RefusedError(
-                "The WHERE of a foreign table's copy may use only its columns, values, operators and plain casts.",
-                "Filter on anything else after copying.",
-            )
+    predicate, names = definition.selection.predicate, {column.name for column in relation.columns}
+    if (
+        definition.source.foreign_table_id
+        and predicate
+        and not (predicate.confined and set(predicate.columns) <= names)
+    ):
+        raise RefusedError(
+            "The WHERE of a foreign table's copy may use only its columns, values, operators and plain casts.",
+            "Filter on anything else after copying.",
+        )
     followed = drift.follow(target.table, definition, relation, published, full=target.full, widened=widened or {})
     shape = followed.shape
     if options.by_cursor and options.cursor is None and options.strategy == "sequence" and len(shape.key) == 1:

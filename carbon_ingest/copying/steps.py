@@ -89,7 +89,8 @@ def _targets(run: CopyRun, visit: Visit) -> list[Target | Outcome]:
         listing = inspect.listing(link, copy.schema_name)
         if not copy.complete:
             named = [each.name for each in listing if any(one.startswith(each.name + ".") for one in copy.exclude)]
-            targets.check_exclusions(copy, listing, inspect.column_names(link, copy.schema_name, named))
+            for notice in targets.check_patterns(copy, listing, inspect.column_names(link, copy.schema_name, named)):
+                run.observer.notice(notice)
     with run.control.reading() as db:
         return targets.of_schema(db, run.order, copy, listing, visit.ticket.principal)
 

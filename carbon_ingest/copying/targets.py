@@ -21,7 +21,7 @@ def schema_of(db: Db, order: Order) -> Securable | None:
 
 
 def skipped(item: Item, note: str = "it already exists") -> Outcome:
-    snapshot_id = item.published and item.published.snapshot_id
+    snapshot_id = item.published.snapshot_id if item.published else None
     return Outcome(table=item.table, status="skipped", item_id=item.id, snapshot_id=snapshot_id, note=note)
 
 
@@ -71,10 +71,18 @@ def _matches(name: str, patterns: tuple[str, ...]) -> bool:
     return any(name == pattern or fnmatchcase(name, pattern) for pattern in patterns)
 
 
-def withheld(copy: SchemaCopy, table: str) -> dict[str, str]:
-    """The column pattern of each 'table.column' in EXCLUDE that is about this table. Either name may have dots."""
-    splits = ((each, each[:at], each[at + 1 :]) for each in copy.exclude for at, mark in enumerate(each) if mark == ".")
-    return {pattern: columns for pattern, tables, columns in splits if _matches(table, (tables,))}
+def withheld(copy: SchemaCopy, table: Listed, listing: list[Listed]) -> tuple[str, ...]:
+    """The column part of each 'table.column' in EXCLUDE that is about this table or a parent. Names may have dots."""
+    patterns = []
+    for each in copy.exclude:
+        splits = [(each[:at], each[at + 1 :]) for at, mark in enumerate(each) if mark == "."]
+        # Once the table that it named is gone, any other may be that table under a new name.
+        orphan = copy.complete and not any(_matches(other.name, (each, *dict(splits))) for other in listing)
+        about = (table.name, *table.parents)
+        patterns += [
+            columns for tables, columns in splits if orphan or any(_matches(name, (tables,)) for name in about)
+        ]
+    return tuple(patterns)
 
 
 def _taken(copy: SchemaCopy, listed: Listed) -> bool:
@@ -87,48 +95,67 @@ def _taken(copy: SchemaCopy, listed: Listed) -> bool:
 
 def of_schema(db: Db, order: Order, copy: SchemaCopy, listing: list[Listed], reader: str) -> list[Target | Outcome]:
     schema = schema_of(db, order)
-    existing = (
-        {each.table.name: (table, each) for table, each in registry.in_schema(db, schema).items()} if schema else {}
-    )
+    live = {
+        table: item
+        for table, item in (registry.in_schema(db, schema) if schema else {}).items()
+        if item.state is State.LIVE
+    }
+    by_name = {item.table.name: table for table, item in live.items()}
+    # A member that was renamed here is still the copy of its table there.
+    members = {definition_of(item).source.table: table for table, item in live.items() if item.belongs_to(copy)}
     reader_id = principals.actor(db, order.workspace, reader).id
     found: list[Target | Outcome] = []
     for listed in filter(lambda each: _taken(copy, each), listing):
-        name = TableName(schema_name=order.schema_name, name=listed.name)
-        source = Source(
-            connection_id=copy.connection_id,
-            connection=copy.connection,
-            schema_name=copy.schema_name,
-            table=listed.name,
-        )
-        table, item = existing.pop(listed.name, (None, None))
+        name, member = TableName(schema_name=order.schema_name, name=listed.name), members.pop(listed.name, None)
+        table = by_name.get(listed.name) if member is None or listed.name in by_name else member
+        item = live[table] if table else None
         if not listed.populated:
             found.append(Outcome(table=name, status="skipped", note="the materialized view has not been populated"))
-        elif table is None or item is None or item.state is not State.LIVE:
-            columns = tuple(withheld(copy, listed.name).values())
-            found.append(
-                Target(table=name, definition=CopyDefinition(source=source, options=copy.options, withheld=columns))
+        elif table is None or item is None:
+            source = Source(
+                connection_id=copy.connection_id,
+                connection=copy.connection,
+                schema_name=copy.schema_name,
+                table=listed.name,
             )
+            definition = CopyDefinition(source=source, options=copy.options, withheld=withheld(copy, listed, listing))
+            found.append(Target(table=name, definition=definition))
         elif order.schema_copy:
+            if not copy.complete and set(withheld(copy, listed, listing)) - set(
+                item.definition.withheld if item.definition else ()
+            ):
+                raise RefusedError(
+                    f"{item.table} was already copied, with columns that EXCLUDE now names.", "DROP it first."
+                )
             found.append(skipped(item))
         elif not item.belongs_to(copy) or table.owner_id != reader_id:
             found.append(skipped(item, "it has another source or owner, so it is refreshed on its own"))
         else:
             found.append(_refresh(order, item))
-    left = [item for _, item in existing.values() if item.state is State.LIVE and item.belongs_to(copy)]
-    return found + [skipped(item, "the origin no longer has it") for item in left]
+    return found + [
+        skipped(live[table], "the origin no longer has it, or it is not included") for table in members.values()
+    ]
 
 
-def check_exclusions(copy: SchemaCopy, listing: list[Listed], columns: dict[str, list[str]]) -> None:
-    """A misspelt column in EXCLUDE would send the real one to the warehouse."""
-    for pattern in copy.exclude:
-        if (
-            "." not in pattern
-            or any(mark in pattern for mark in "*?[")
-            or any(each.name == pattern for each in listing)
-        ):
-            continue
-        if not any(pattern == f"{table}.{column}" for table, names in columns.items() for column in names):
+def check_patterns(copy: SchemaCopy, listing: list[Listed], columns: dict[str, list[str]]) -> list[str]:
+    """Refuses a pattern that would let data through unnoticed, and returns notices of the others that match nothing."""
+    taken, notices = {each.name for each in listing if _taken(copy, each)}, []
+    if copy.include and not any(_matches(each.name, copy.include) for each in listing):
+        raise RefusedError("INCLUDE matches no table at the origin.", "See SHOW TABLES. Letter case counts.")
+    for each in listing:
+        if each.name in copy.exclude and (parents := taken & set(each.parents)):
+            raise RefusedError(
+                f"EXCLUDE names {literal(each.name)}, whose rows would still arrive through {literal(min(parents))}.",
+                "Exclude that too, and copy it on its own with a WHERE.",
+            )
+    for pattern in (each for each in copy.exclude if not any(_matches(listed.name, (each,)) for listed in listing)):
+        if "." not in pattern:
+            notices.append(f"EXCLUDE {literal(pattern)} matches no table now. Letter case counts.")
+        elif not any(mark in pattern for mark in "*?[") and pattern not in {
+            f"{table}.{name}" for table, names in columns.items() for name in names
+        }:
             raise RefusedError(
                 f"EXCLUDE names {literal(pattern)}, and the origin has no such column.",
                 "Write 'table.column' exactly as DESCRIBE shows them, letter case included.",
             )
+    return notices

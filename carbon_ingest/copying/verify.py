@@ -92,7 +92,7 @@ class _Comparison:
         verdict, old_and_missing = Verdict(), 0
         expected = max(self.plan.relation.estimated_rows, self.published.rows)
         first = np.empty(0, np.int64)
-        with Spill[int](self.planes.settings.memory_limit // 8, self.planes.scratch) as spill:
+        with Spill[int](self.planes.settings.memory_limit // 32, self.planes.scratch) as spill:
 
             def pile(hashed: pa.Table) -> None:
                 numbers = hashed["hash"].to_numpy() % np.uint64(expected // _ROWS_PER_PILE + 1)

@@ -12,7 +12,8 @@ from carbon_ingest.settings import Settings
 if TYPE_CHECKING:
     from carbon_ingest.lake.catalog import Lake
 
-_MAX_BATCH_BYTES = 6 << 20
+_USUAL_BATCH_BYTES = 6 << 20
+_COLUMN_BYTES = 32 << 10
 _BATCHES_PER_READER = 24
 
 
@@ -37,9 +38,12 @@ class Planes:
     def scratch(self) -> Path:
         return self.settings.folder("tmp")
 
-    def batch_bytes(self, readers: int = 1) -> int:
+    def batch_bytes(self, readers: int = 1, columns: int = 0) -> int:
         """A batch exists in several forms at once between the socket and a row group."""
-        return min(_MAX_BATCH_BYTES, self.settings.memory_limit // readers // _BATCHES_PER_READER)
+        return min(
+            max(_USUAL_BATCH_BYTES, columns * _COLUMN_BYTES),
+            self.settings.memory_limit // readers // _BATCHES_PER_READER,
+        )
 
     def close(self) -> None:
         for lake in self._lakes.values():

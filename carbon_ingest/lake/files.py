@@ -96,7 +96,7 @@ class Writer:
 
     def write(self, table: pa.Table) -> None:
         if table.num_rows:
-            self._waiting.append(table)
+            self._waiting.append(table if self.layout.with_positions else table.select(range(len(self.layout.arrow))))
             self._waiting_bytes += table.nbytes
         if self._waiting_bytes >= 2 * self.layout.batch_bytes:
             self._flush()

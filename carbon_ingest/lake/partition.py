@@ -27,6 +27,11 @@ def _values(layout: Layout, table: pa.Table, field: PartitionField) -> pa.Array:
             raise UnrepresentableError(cause, "Partition by day, or set on_unrepresentable to 'null'.") from None
     if name != "identity":
         column = field.transform.pyarrow_transform(source.field_type)(column)
+        try:
+            column.validate(full=True)
+        except pa.ArrowInvalid:
+            cause = f"The column {source.name} has a value that {name} rounds beyond its type."
+            raise UnrepresentableError(cause, "Partition it another way, or give it a wider type.") from None
     if pa.types.is_temporal(column.type):
         return column.view(pa.int32() if column.type.bit_width == 32 else pa.int64())
     return column

@@ -47,26 +47,10 @@ class Snapshot:
         same_schema = self.layout.schema == self.table.iceberg.schema()
         for each in comparisons if same_schema else ():
             with suppress(ValueError, TypeError, ArithmeticError):
-                kind = self.layout.arrow.field(each.column).type
-                value = (
-                    _utc(each.value)
-                    if getattr(kind, "tz", None)
-                    else each.value.replace(" ", "T")
-                    if pa.types.is_timestamp(kind)
-                    else each.value
-                )
-                if pa.types.is_integer(kind):
-                    value = int(each.value)
+                value = _literal(each.value, self.layout.arrow.field(each.column).type)
                 predicate = _PREDICATES[each.operator](each.column, value)
                 bind(self.layout.schema, predicate, case_sensitive=True)
-                usable += (
-                    [predicate]
-                    if kind == pa.string()
-                    or pa.types.is_integer(kind)
-                    or pa.types.is_temporal(kind)
-                    or pa.types.is_decimal(kind)
-                    else []
-                )
+                usable.append(predicate)
         return self.table.parts(self.id, reduce(expressions.And, usable))
 
     def read(self, columns: Sequence[str], parts: Sequence[Part] | None = None) -> pa.RecordBatchReader:
@@ -94,6 +78,12 @@ class Snapshot:
         return pa.RecordBatchReader.from_batches(schema, batches())
 
 
-def _utc(text: str) -> str:
-    moment = datetime.fromisoformat(text)
-    return moment.isoformat() + ("" if moment.tzinfo else "+00:00")
+def _literal(text: str, kind: pa.DataType) -> int | str:
+    if pa.types.is_integer(kind):
+        return int(text)
+    if pa.types.is_timestamp(kind):
+        moment = datetime.fromisoformat(text)
+        return moment.isoformat() + ("+00:00" if kind.tz and not moment.tzinfo else "")
+    if kind in (pa.string(), pa.date32()) or pa.types.is_decimal(kind):
+        return text
+    raise ValueError("statistics do not order this type as a query does")

@@ -27,6 +27,12 @@ def build(
     columns: Sequence[Column], before: Schema | None = None, carried: Mapping[str, str] | None = None, last_id: int = 0
 ) -> Schema:
     """`carried` gives, for each column that continues one of `before`, its name there. It keeps that field's id."""
+    for name in {column.name for column in columns} & {
+        f"{column.name}.element" for column in columns if column.is_list
+    }:
+        raise RefusedError(
+            f"Iceberg cannot tell the column {quote(name)} from the elements of a list.", "Leave one of them out."
+        )
     ids, fields = count(last_id + 1), []
     olds = {field.name: field for field in before.fields} if before else {}
     ancestors = [olds.get((carried or {}).get(column.name, "")) for column in columns]

@@ -129,7 +129,7 @@ class LakeTable:
         for source_id in {field.source_id for field in self.iceberg.spec().fields} - set(wanted.field_ids):
             raise RefusedError(
                 f"The table is partitioned by {quote(current.find_field(source_id).name)}, "
-                "which the origin has dropped or given another type.",
+                "which is gone, or now needs another type.",
                 "Copy the origin into a new table with other partitions. This one is intact.",
             )
         return Schema(*wanted.fields, schema_id=max(self.iceberg.schemas()) + 1)

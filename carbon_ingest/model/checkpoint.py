@@ -100,5 +100,7 @@ class FinishedRange(Value):
     layout: str
     """Digest of the columns as they were written."""
     parts: tuple[Part, ...]
+    widened: dict[str, Column] = Field(default_factory=dict)
+    """The columns that had outgrown their first type, so that a resumed run starts from the same ones."""
     replaced: dict[str, int] = Field(default_factory=dict)
     """How many values of each column became NULL or a bound."""

@@ -73,5 +73,5 @@ class Item(Value):
 
     def belongs_to(self, copy: SchemaCopy) -> bool:
         source = self.definition.source if self.definition and self.is_copy else None
-        wanted = (copy.connection_id, copy.schema_name, self.table.name)
-        return source is not None and (source.connection_id, source.schema_name, source.table) == wanted
+        through = (source.connection_id, source.schema_name, source.foreign_table_id) if source else None
+        return through == (copy.connection_id, copy.schema_name, None)

@@ -6,7 +6,7 @@ from typing import Any
 from dagster import Config, OpExecutionContext, Out, graph, op
 from pydantic import Field
 
-_OPTIONS: dict[str, Any] = {"required_resource_keys": {"attendance", "credentials", "items"}, "out": Out(Any)}
+_RESOURCES = {"attendance", "credentials", "items"}
 
 
 class RefreshConfig(Config):
@@ -14,7 +14,7 @@ class RefreshConfig(Config):
     readers: int | None = Field(None, ge=1, le=256, description="How many connections read at once.")
 
 
-@op(**_OPTIONS)
+@op(required_resource_keys=_RESOURCES, out=Out(Any))
 def authorize(context: OpExecutionContext, config: RefreshConfig) -> Any:
     """Checks every right, and issues the run's ticket."""
     from carbon_ingest.orchestration import stepping
@@ -22,7 +22,7 @@ def authorize(context: OpExecutionContext, config: RefreshConfig) -> Any:
     return stepping.authorize(context)
 
 
-@op(**_OPTIONS)
+@op(required_resource_keys=_RESOURCES, out=Out(Any))
 def describe_origin(context: OpExecutionContext, ticket: Any) -> Any:
     """Reads the origin's catalog and makes the plan. Creates nothing."""
     from carbon_ingest.orchestration import stepping
@@ -30,7 +30,7 @@ def describe_origin(context: OpExecutionContext, ticket: Any) -> Any:
     return stepping.describe_origin(context, ticket)
 
 
-@op(**_OPTIONS)
+@op(required_resource_keys=_RESOURCES, out=Out(Any))
 def create_table(context: OpExecutionContext, plan: Any) -> Any:
     """Registers a new item as pending, and creates its Iceberg table."""
     from carbon_ingest.orchestration import stepping
@@ -38,7 +38,7 @@ def create_table(context: OpExecutionContext, plan: Any) -> Any:
     return stepping.create_table(context, plan)
 
 
-@op(**_OPTIONS)
+@op(required_resource_keys=_RESOURCES, out=Out(Any))
 def merge_load(context: OpExecutionContext, plan: Any) -> Iterator[Any]:
     """Reads one instant of the origin, merges it and commits once."""
     from carbon_ingest.orchestration import stepping
@@ -46,7 +46,7 @@ def merge_load(context: OpExecutionContext, plan: Any) -> Iterator[Any]:
     yield from stepping.merge_load(context, plan)
 
 
-@op(**_OPTIONS)
+@op(required_resource_keys=_RESOURCES, out=Out(Any))
 def compensate_if_phantom(context: OpExecutionContext, outcomes: Any) -> None:
     """Removes a pending item if the catalog says that its table does not exist."""
     from carbon_ingest.orchestration import stepping

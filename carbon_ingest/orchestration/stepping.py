@@ -35,7 +35,8 @@ def _copy_run(context: OpExecutionContext) -> CopyRun:
             if order is None or naming.job_of(order) != context.job_name:
                 # From the job's definition: a run's own tags can be typed in the Launchpad.
                 order = owners_refresh(db, context.job_def.tags.get(SECURABLE_TAG, ""))
-            config = context.run.run_config.get("ops", {}).get("authorize", {}).get("config", {})
+            ops: Any = context.run.run_config.get("ops", {})
+            config = ops.get("authorize", {}).get("config", {})
             order = order.but(
                 full=order.full or config.get("full", False), readers=config.get("readers") or order.readers
             )

@@ -22,6 +22,12 @@ _OPEN = sql.SQL("""
            txid_snapshot_xmin(txid_current_snapshot()) AS horizon,
            txid_snapshot_xmax(txid_current_snapshot()) AS next_xid, pg_is_in_recovery() AS standby""")
 
+_DRAWN = sql.SQL("""
+    SELECT coalesce(pg_sequence_last_value(s.seqrelid), s.seqstart) AS drawn
+    FROM pg_depend d JOIN pg_sequence s ON s.seqrelid = d.objid
+    WHERE (d.refclassid, d.refobjid, d.refobjsubid) = ('pg_class'::regclass, %s, %s)
+      AND has_sequence_privilege(s.seqrelid, 'SELECT, USAGE')""")
+
 
 def written_since(horizon: int) -> Condition:
     """Ages are compared unsigned, so that a frozen row whose xmin seems to lie in the future counts as old."""
@@ -38,13 +44,16 @@ def from_watermark(cursor: OriginColumn, watermark: str) -> Condition:
 
 def take_mark(link: Link, scan: Scan, cursor: OriginColumn, lookback: int, *, row_security: bool) -> Mark | None:
     """The highest cursor first, then who is open: whoever drew a lower value is in the list, or has ended."""
-    highest = sql.SQL("max({})").format(sql.Identifier(cursor.name))
+    name, relation = sql.Identifier(cursor.name), scan.relation
+    highest, limits = sql.SQL("max({})").format(name), []
+    # One row dated in the future, or numbered by hand, must not carry the watermark past rows still to come.
     if cursor.base in ("timestamp", "timestamptz", "date"):
-        # One row dated in the future must not carry the watermark past rows still to come.
-        template = sql.SQL("CASE WHEN {0} IS NOT NULL THEN (least({0}, now()) - make_interval(secs => {1}))::{2} END")
-        highest = template.format(highest, lookback, sql.Identifier(cursor.base))
+        highest = sql.SQL("({} - make_interval(secs => {}))::{}").format(highest, lookback, sql.Identifier(cursor.base))
+        limits = [sql.SQL("{} <= now()").format(name)]
     with link.transaction(row_security=row_security):
-        (value,) = link.binary_row(Scan(scan.relation, ()).select(sql.SQL("({})::text").format(highest)))
+        for (drawn,) in link.rows(_DRAWN, relation.oid, cursor.number):
+            limits = [sql.SQL("{} <= {}").format(name, drawn)]
+        (value,) = link.binary_row(Scan(relation, ()).select(sql.SQL("({})::text").format(highest), limits))
         state = link.rows(_OPEN, APPLICATION_NAME)[0]
     return Mark(value=value.decode(), open=state.open, next_xid=state.next_xid, at=time.time()) if value else None
 

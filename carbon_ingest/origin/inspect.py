@@ -28,7 +28,9 @@ _LISTING = SQL("""
            CASE WHEN c.reltuples > 0 THEN c.reltuples::int8 END AS estimate,
            CASE WHEN c.relkind IN ('r', 'm') THEN pg_table_size(c.oid)
                 WHEN c.relkind = 'p' THEN (SELECT sum(pg_table_size(relid))::int8 FROM pg_partition_tree(c.oid))
-           END AS size
+           END AS size,
+           ARRAY(WITH RECURSIVE up(oid) AS (SELECT c.oid UNION SELECT inhparent FROM pg_inherits JOIN up ON inhrelid = up.oid)
+                 SELECT (SELECT relname::text FROM pg_class WHERE oid = up.oid) FROM up WHERE oid <> c.oid) AS parents
     FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
     WHERE n.nspname = %s AND c.relkind IN ('r', 'p', 'v', 'm', 'f') ORDER BY 1""")
 # A crash that the postmaster survives keeps its start time, but resets the archiver's statistics.
@@ -103,6 +105,8 @@ class Listed:
     populated: bool
     estimated_rows: int | None
     bytes: int | None
+    parents: list[str]
+    """The tables whose rows include its own."""
 
 
 def server(link: Link) -> tuple[str, str]:

@@ -24,6 +24,7 @@ Condition = sql.Composable
 
 PAGE_BYTES = 8192
 _FIRST_STRIDE = 64
+_MAX_PACKED_COLUMNS = 200
 _MAX_COUNTING_STRIDE = 16384
 
 
@@ -70,8 +71,13 @@ class Scan:
             targets, source, where
         )
 
+    @property
+    def packs(self) -> bool:
+        """The origin's time to plan a packed statement grows with the square of its columns."""
+        return self.relation.range_scans and len(self.columns) <= _MAX_PACKED_COLUMNS
+
     def text(self, conditions: Sequence[Condition] = (), pages: Range | None = None) -> str:
-        is_packed = pages is not None and self.relation.range_scans
+        is_packed = pages is not None and self.packs
         return self.select(
             packed.Packer(self.columns).targets if is_packed else joined(self.values), conditions, pages
         ).as_string()
@@ -115,7 +121,7 @@ class Reader:
         # NULLs take no room in a page, but do on the wire.
         most_rows = PAGE_BYTES // (28 + len(scan.columns) // 8)
         fullest = max(PAGE_BYTES, most_rows * sum(width or 2 for width in self._widths) // 4)
-        self._pager = Pager(link, scan, _FIRST_STRIDE, batch_bytes // fullest if scan.columns else 2048)
+        self._pager = Pager(link, scan, _FIRST_STRIDE, batch_bytes // fullest if scan.columns and scan.packs else 2048)
         self._counter = Pager(link, scan, _MAX_COUNTING_STRIDE, _MAX_COUNTING_STRIDE)
         self._streaming = self._backoff = 0
 
@@ -171,7 +177,7 @@ class Reader:
 
     def _fetch(self, span: Range, conditions: Sequence[Condition]) -> Iterator[list[pa.Array]]:
         scan = self.scan
-        if scan.relation.range_scans and not self._streaming:
+        if scan.packs and not self._streaming:
             raws = self._packer.fetch(self.link, lambda targets: scan.select(targets, conditions, span))
             if raws is not None:
                 self._backoff = 0

@@ -44,23 +44,29 @@ def _is_integer(node: exp.Expr) -> bool:
     return node.is_type(*_INTEGERS) and not isinstance(node, exp.Extract)
 
 
-def _common(node: exp.Expr, integer_division: bool) -> None:
-    if isinstance(node, exp.Div):
-        node.set("typed", None)
-        numbers = all(each.is_type(*exp.DataType.NUMERIC_TYPES) for each in node.iter_expressions())
-        if numbers and not integer_division:
-            _wrap(node.this, _cast("DOUBLE"))
+def _divide_as_doubles(tree: exp.Expr) -> None:
+    """Unless both sides are integers. DuckDB has no division of decimals, so PostgreSQL is asked for the same."""
+    numbers = exp.DataType.NUMERIC_TYPES
+    divisions = [
+        node for node in tree.find_all(exp.Div) if all(each.is_type(*numbers) for each in node.iter_expressions())
+    ]
+    for node in [node for node in divisions if not _is_integer(node)]:
+        _wrap(node.this, _cast("DOUBLE"))
 
 
 def for_warehouse(tree: exp.Expr) -> str:
     """For DuckDB, with `integer_division` on."""
     tree = tree.copy()
-    integer_divisions = {id(node) for node in tree.find_all(exp.Div) if _is_integer(node)}
+    _divide_as_doubles(tree)
     for node in list(tree.walk()):
         parent = node.parent
-        _common(node, id(node) in integer_divisions)
+        if isinstance(node, exp.Div):
+            node.set("typed", None)
         if isinstance(node, exp.Div | exp.Mod) and not (node.expression.is_number and node.expression.to_py()):
             _wrap(node.expression, _unless_zero)
+        elif isinstance(node, exp.Extract):
+            # sqlglot refuses a timestamptz here, not knowing that both engines are set to UTC.
+            node.expression.type = None
         elif isinstance(node, exp.Sum) and _argument(node).is_type(*_INTEGERS):
             _wrap(_whole_call(node), _cast("DECIMAL(38, 0)" if _argument(node).is_type(Type.BIGINT) else "BIGINT"))
         elif isinstance(node, exp.Like | exp.ILike) and not isinstance(parent, exp.Escape):
@@ -102,12 +108,9 @@ def _unless_zero(divisor: exp.Expr) -> exp.Expr:
 def for_origin(tree: exp.Expr) -> exp.Expr:
     """For PostgreSQL. Text is collated only where order matters, so that its indexes still serve equality."""
     tree = tree.copy()
-    integer_divisions = {id(node) for node in tree.find_all(exp.Div) if _is_integer(node)}
+    _divide_as_doubles(tree)
     for node in list(tree.walk()):
-        if isinstance(node, exp.Div):
-            _common(node, id(node) in integer_divisions)
-            node.set("typed", True)
-        elif isinstance(node, exp.Avg):
+        if isinstance(node, exp.Avg):
             _wrap(_whole_call(node), _cast("DOUBLE"))
         elif isinstance(node, (*ORDERING, exp.Min, exp.Max)) and _argument(node).is_type(*TEXTS):
             # A quoted literal takes the type of what it is compared with, which need not be text.

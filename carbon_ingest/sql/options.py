@@ -83,7 +83,7 @@ def _choices(annotation: Any) -> list[str]:
 
 def _convert(name: str, tokens: tuple[Token, ...]) -> Any:
     if name == "key":
-        return tuple(column for token in tokens for column in _columns(token))
+        return tuple(dict.fromkeys(column for token in tokens for column in _columns(token)))
     (token,) = tokens
     if name == "cursor":
         (column,) = _columns(token)

@@ -38,6 +38,9 @@ def set_options(session: Session, statement: s.SetOptions) -> None:
         columns = {
             name: stored["columns"].get(name, {}) | each for name, each in statement.options.get("columns", {}).items()
         }
+        if definition.options.keeps_deleted:
+            # Under another strategy the default would be to apply deletes, and the archive would go unasked.
+            stored["deletes"] = "keep"
         if statement.options.get("strategy") in ("auto", "full"):
             stored |= {"cursor": None, "lookback": None}
         return definition.but(

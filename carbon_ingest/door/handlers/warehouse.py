@@ -33,7 +33,7 @@ def show_schemas(session: Session, statement: s.ShowSchemas) -> Result:
     if connection := session.connection_in(statement.name, 1):
         from carbon_ingest.door.handlers import browsing
 
-        return (foreign if connection.is_foreign else browsing).schemas(session, connection)
+        return (foreign.schemas if connection.is_foreign else browsing.schemas)(session, connection)
     if statement.name not in ((), (WAREHOUSE,)):
         raise securables.missing(session.actor.workspace, Kind.CONNECTION, ".".join(statement.name))
     with session.control.reading() as db:
@@ -53,7 +53,11 @@ def show_tables(session: Session, statement: s.ShowTables) -> Result:
     if connection := session.connection_in(name, 2):
         from carbon_ingest.door.handlers import browsing
 
-        return (foreign if connection.is_foreign else browsing).tables(session, connection, name[1])
+        return (
+            foreign.tables(session, connection, name[1])
+            if connection.is_foreign
+            else browsing.tables(session, connection, name[1])
+        )
     if len(name) == 2 and name[0] != WAREHOUSE:
         raise securables.missing(session.actor.workspace, Kind.CONNECTION, name[0])
     with session.control.reading() as db:
@@ -105,7 +109,14 @@ def show_create_table(session: Session, statement: s.ShowCreateTable) -> Result:
         _, item = registry.authorised(db, session.actor, session.table(statement.name), Privilege.SELECT, "DESCRIBE")
     if item.definition is None:
         raise RefusedError(f"{item.table} was computed, not copied.", "DESCRIBE DETAIL says what it came from.")
-    return Result.of(statement=render.create_table(item.table, item.definition, item.schedule))
+    # What a schema's EXCLUDE keeps at the origin stays there if the statement is run on its own.
+    selection, left_out = item.definition.selection, item.published.shape.left_out.values() if item.published else ()
+    definition = item.definition.but(
+        selection=selection.but(excepted=tuple(dict.fromkeys((*selection.excepted, *left_out))))
+    )
+    return Result.of(
+        statement=render.create_table(item.table, item.definition if selection.columns else definition, item.schedule)
+    )
 
 
 def columns_of(columns: Sequence[Column], key: Sequence[str], foreign_keys: Sequence[ForeignKey]) -> Result:
