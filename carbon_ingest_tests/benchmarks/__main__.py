@@ -169,9 +169,36 @@ def definitions(rig):
         run("DROP SCHEMA thousand CASCADE")
 
 
+QUERIES = {
+    "TPC-H 1": """SELECT l_returnflag, l_linestatus, sum(l_quantity), sum(l_extendedprice * (1 - l_discount)), count(*)
+        FROM {} WHERE l_shipdate <= date '1998-09-02' GROUP BY 1, 2 ORDER BY 1, 2""",
+    "TPC-H 6": """SELECT sum(l_extendedprice * l_discount) FROM {} WHERE l_shipdate >= date '1994-01-01'
+        AND l_shipdate < date '1995-01-01' AND l_discount BETWEEN 0.05 AND 0.07 AND l_quantity < 24""",
+    "top parts": "SELECT l_partkey, count(DISTINCT l_suppkey) AS n FROM {} GROUP BY 1 ORDER BY n DESC, 1 LIMIT 10",
+}
+
+
+def queries(rig):
+    import duckdb
+
+    shapes.create(rig.server, "lineitem")
+    with rig.client() as run:
+        run(copy_of("lineitem"))
+        table = StaticTable.from_metadata(run("DESCRIBE DETAIL lineitem")["rows"][0]["metadata_location"])
+        files, db = f"read_parquet('{table.location()}/data/*.parquet')", duckdb.connect()
+        for name, text in QUERIES.items():
+            query = " ".join(text.split())
+            ours = min(run(query.format("lineitem"))["seconds"] for _ in range(5))
+            theirs = min(timed(lambda query=query: db.sql(query.format(files)).fetchall()) for _ in range(5))
+            report(f"warehouse, {name}", ours, theirs, "DuckDB on the files")
+            ours = min(run(query.format("origin.public.lineitem"))["seconds"] for _ in range(3))
+            report(f"federated, {name}", ours, min(rig.psql(query.format("lineitem")) for _ in range(3)), "psql")
+        run("DROP TABLE lineitem")
+
+
 SECTIONS = {
     each.__name__.strip("_"): each
-    for each in (copies, shapes_, refreshes, small_tables, peers, start_up, definitions, ageing, memory)
+    for each in (copies, shapes_, refreshes, small_tables, peers, queries, start_up, definitions, ageing, memory)
 }
 
 
