@@ -1,9 +1,19 @@
 """The Dagster code location. Merge `defs` into your own with `Definitions.merge`."""
 
+import gc
+
 from carbon_ingest.door.local import Local
 from carbon_ingest.orchestration.location import build_definitions
 from carbon_ingest.settings import load_settings
 
 _door = Local(load_settings())
 
-defs = build_definitions(_door.door.planes, _door.run_as)
+# Definitions are many objects that all live as long as the process, so collecting among them only costs time.
+_collecting = gc.isenabled()
+gc.disable()
+try:
+    defs = build_definitions(_door.door.planes, _door.run_as)
+finally:
+    gc.freeze()
+    if _collecting:
+        gc.enable()

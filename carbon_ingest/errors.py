@@ -26,6 +26,9 @@ class CarbonError(Exception):
     def __str__(self) -> str:
         return " ".join(filter(None, (self.message, self.detail, self.hint)))
 
+    def withhold_detail(self) -> None:
+        self.detail, self.args = "", (self.message, self.hint)
+
     def as_dict(self) -> dict[str, str]:
         return {"code": self.code, "message": self.message, "hint": self.hint, "detail": self.detail}
 

@@ -7,6 +7,7 @@ from pyiceberg.catalog.sql import SqlCatalog
 
 from carbon_ingest.copying.load import Load
 from carbon_ingest.errors import CarbonError, OriginError, StorageError
+from carbon_ingest.lake import maintain
 from carbon_ingest.lake.catalog import Lake
 from carbon_ingest_tests.support.shop import COPY, fails
 
@@ -42,8 +43,9 @@ def test_a_commit_whose_reply_was_lost_is_a_success(either_shop, monkeypatch):
     assert len(either_shop.iceberg().snapshots()) == 2
 
 
-def test_compensation_finishes_a_run_that_failed_after_its_commit(shop, monkeypatch):
-    breaking(monkeypatch, Load, "_record")
+@pytest.mark.parametrize("step", [(Load, "_record"), (maintain, "remove_expired")])
+def test_compensation_finishes_a_run_that_failed_after_its_commit(shop, monkeypatch, step):
+    breaking(monkeypatch, *step)
     assert shop.orders(250, "")["status"] == "copied"
     shop.assert_equal()
 

@@ -206,7 +206,5 @@ def test_a_users_asset_depends_on_a_copy_and_reads_it(shop, instance):
         load(), dg.Definitions([order_count], resources={"items": carbon_ingest.ItemDescriptorResource()})
     )
     job = merged.resolve_implicit_global_asset_job_def()
-    with fails("dagster lacks"):
-        job.execute_in_process(instance=instance, asset_selection=[order_count.key])
-    shop.sql("GRANT USE SCHEMA, SELECT ON SCHEMA default TO dagster")
     assert job.execute_in_process(instance=instance).output_for_node("order_count") == 20
+    assert any(row["action"] == "READ" and "for order_count" in row["reason"] for row in shop.sql("SHOW AUDIT"))

@@ -37,7 +37,6 @@ def test_every_setting_and_option_is_documented():
 def test_the_python_examples(shop, monkeypatch):
     monkeypatch.delitem(sys.modules, "carbon_ingest.definitions", raising=False)
     shop.orders(20)
-    shop.sql("GRANT USE SCHEMA, SELECT ON SCHEMA default TO dagster")
     names = {"__name__": "example"}
     for page in ("interfaces.md", "dagster.md"):
         for block in blocks(ROOT / "docs" / page, "python"):

@@ -175,6 +175,17 @@ def test_a_refresh_reads_with_the_owners_rights(shop):
         shop.sql("DROP USER analyst")
 
 
+def test_a_failure_shows_a_row_only_to_one_who_may_read_it(shop):
+    shop.orders(3, "")
+    shop.origin("UPDATE orders SET day = 'infinity' WHERE id = 2")
+    shop.sql("CREATE USER operator; GRANT USE SCHEMA, MODIFY ON SCHEMA default TO operator")
+    for shown in (False, True):
+        with fails("column day") as caught:
+            shop.sql("REFRESH TABLE orders", acting_as="operator")
+        assert ("id = 2" in str(caught.value)) == shown
+        shop.sql("GRANT SELECT ON TABLE orders TO operator")
+
+
 def test_a_dropped_connection_frees_its_name_and_stays_in_provenance(either_shop):
     shop = either_shop
     shop.orders(3, "")

@@ -77,7 +77,9 @@ def test_a_commit_that_is_not_applied(shop, rest, status, kind, words):
         shop.assert_equal()
 
 
-@pytest.mark.parametrize("reply", [None, error(500, "Oops")], ids=["lost", "500"])
+@pytest.mark.parametrize(
+    "reply", [None, error(500, "Oops"), error(409, "CommitFailedException")], ids=["lost", "500", "repeated"]
+)
 def test_a_commit_that_is_applied_and_not_confirmed(shop, rest, reply):
     rest.fault = lambda action, apply: (apply(), reply)[action == "commit"]
     assert shop.orders(50, "")["status"] == "copied"

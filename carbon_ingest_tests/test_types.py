@@ -230,7 +230,7 @@ def test_a_logins_unusual_settings_change_nothing(shop):
     for setting in (
         "DateStyle = 'SQL, DMY'", "TimeZone = 'Asia/Tokyo'", "extra_float_digits = -9", "IntervalStyle = sql_standard",
         "search_path = ''", "client_encoding = LATIN1", "standard_conforming_strings = off", "quote_all_identifiers = on",
-        "default_transaction_isolation = serializable", "force_parallel_mode = on", "enable_tidscan = off",
+        "default_transaction_isolation = serializable", "parallel_setup_cost = 0", "enable_tidscan = off",
     ):  # fmt: skip
         shop.origin(f"ALTER ROLE {role} SET {setting}")
     for name in ("shop", "few"):

@@ -1,5 +1,6 @@
 """`carbon demo`: a governed copy from start to finish, in a home of its own."""
 
+import os
 import shlex
 import sys
 import tempfile
@@ -40,10 +41,19 @@ def _step(title: str, client: Client, *statements: str) -> None:
 
 
 def run_demo() -> None:
+    os.environ.pop("DAGSTER_HOME", None)
     home = Path(tempfile.mkdtemp(prefix="carbon-demo-"))
     # Whatever the environment names, the demo stays out of it.
     door = Local(
-        Settings(home=home, database_url=None, catalog=None, master_key_file=None, url=None, executor="in_process")
+        Settings(
+            home=home,
+            database_url=None,
+            catalog=None,
+            master_key_file=None,
+            url=None,
+            alert_url=None,
+            executor="in_process",
+        )
     )
     print("Starting a throwaway PostgreSQL with a sample shop.", flush=True)
     with ThrowawayServer() as server, Client(door, Caller(), Progress) as admin:

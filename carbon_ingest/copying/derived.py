@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from carbon_ingest.control import registry, runs
 from carbon_ingest.copying.phantoms import settle
 from carbon_ingest.copying.registration import register
-from carbon_ingest.errors import CarbonError, OutcomeUnknownError, RefusedError
+from carbon_ingest.errors import CarbonError, RefusedError
 from carbon_ingest.items import upkeep
 from carbon_ingest.items.inputs import Stored
 from carbon_ingest.items.queries import Answer
@@ -36,8 +36,6 @@ def _drafting(run: Run, table: LakeTable) -> Iterator[Draft]:
     )
     try:
         yield draft
-    except OutcomeUnknownError:
-        raise
     except BaseException:
         with suppress(OSError):
             files.delete(draft.layout.io, draft.layout.written)

@@ -75,7 +75,8 @@ class Gatherer:
         return self._by_position(self._ranges(horizons), parts, horizons, finished)
 
     def catch_up(self, method: Method) -> None:
-        spans = self._ranges()
+        # Smaller than a copy's, because all of a range's positions are in memory while they are compared.
+        spans = ranges.divide(self.plan.relation, self.readers, self.fanout, max_bytes=5 * self._batch)
         horizons = {each: method.horizon for each in spans if each.leaf in method.known_leaves and method.horizon}
         self._by_position(spans, self.draft.held, horizons, None)
 

@@ -11,20 +11,20 @@ from carbon_ingest.copying import method as methods
 from carbon_ingest.copying.fanout import Assignment, Scatter, hand_out
 from carbon_ingest.copying.gather import Gatherer, Tally, readers_of
 from carbon_ingest.copying.plan import CopyPlan, Outcome, Status, make_plan
-from carbon_ingest.errors import OutcomeUnknownError, PassingError
+from carbon_ingest.copying.staging import Staging
+from carbon_ingest.copying.watermark import Marks, next_marks
+from carbon_ingest.errors import PassingError, UnrepresentableError
 from carbon_ingest.items import upkeep
 from carbon_ingest.items.visit import Visit
 from carbon_ingest.lake import compare, files, merge
 from carbon_ingest.lake.draft import Draft
 from carbon_ingest.lake.faults import using_files
-from carbon_ingest.lake.files import Layout
 from carbon_ingest.lake.table import Commit, LakeTable
-from carbon_ingest.model.checkpoint import Checkpoint, FinishedRange, Mark, Part, Range
+from carbon_ingest.model.checkpoint import Checkpoint, FinishedRange, Part, Range
 from carbon_ingest.model.item import Item, LastRun, Published, State
 from carbon_ingest.model.names import quote
-from carbon_ingest.model.relation import Column
 from carbon_ingest.model.value import digest
-from carbon_ingest.origin import changes, types
+from carbon_ingest.origin import types
 from carbon_ingest.origin.connect import Link
 from carbon_ingest.origin.decode import Outgrown
 from carbon_ingest.origin.instant import Instant, instant
@@ -68,10 +68,10 @@ class Load:
         self.planes = visit.run.planes
         self.tally = Tally()
         self._scatter = scatter
-        self._widened: dict[str, Column] = {}
+        self._staging = Staging(self.run, item)
+        self._widened = self._staging.widened(plan)
         self._written: list[str] = []
-        self._staged: set[str] = set()
-        self._failures = 0
+        self._failures = self._widenings = 0
 
     def execute(self) -> Outcome:
         began, item = time.monotonic(), self.item
@@ -87,11 +87,9 @@ class Load:
             try:
                 as_of, read = self._read_with_retries(table, published)
                 status, published = self._publish(table, published, read)
-            except OutcomeUnknownError:
-                raise
             except BaseException:
                 with suppress(OSError):
-                    files.delete(table.iceberg.io, set(self._written) - self._staged)
+                    files.delete(table.iceberg.io, set(self._written) - self._staging.paths)
                 raise
         for name, count in self.tally.replaced.items():
             policy = next(column.policy for column in self.plan.shape.columns if column.name == name)
@@ -103,17 +101,11 @@ class Load:
         self.run.observer.notice(f"{self.plan.target.table}: {text}")
 
     def _read_with_retries(self, table: LakeTable, published: Published | None) -> tuple[datetime, _Read]:
-        origin = {column.name: column.origin for column in self.plan.shape.columns if column.provisional}
-        with self.run.control.reading() as db:
-            for staged in registry.finished_ranges(db, self.item.staging_key):
-                self._widened |= {
-                    name: each for name, each in staged.widened.items() if each.origin == origin.get(name)
-                }
         while True:
             try:
                 self.visit.reserve(1)
                 with self.visit.link() as link:
-                    marks = self._marks(link, published)
+                    marks = next_marks(link, self.plan, published, self.run.pause)
                     with self._instant(link) as now:
                         as_of = datetime.now(UTC)
                         return as_of, self._read(now, table, published, marks)
@@ -134,10 +126,7 @@ class Load:
         assert scatter is not None
         self.visit.rest()
         hand_out(self.run, scatter, assignment)
-        with self.run.control.reading() as db:
-            done = [
-                each for each in registry.finished_ranges(db, self.item.staging_key) if each.range in assignment.ranges
-            ]
+        done = [each for each in self._staging.ranges() if each.range in assignment.ranges]
         self.tally.rows_read += sum(part.rows for each in done for part in each.parts)
         self._say(f"Workers read {len(done)} of {len(assignment.ranges)} ranges.")
 
@@ -146,6 +135,10 @@ class Load:
         return instant(link, self.plan.relation, row_security=self.plan.accepts_row_security or shape_only)
 
     def _widen(self, outgrown: Outgrown) -> None:
+        self._widenings += 1
+        if self._widenings > len(self.plan.shape.columns) + ATTEMPTS:
+            name = quote(outgrown.column.name)
+            raise UnrepresentableError(f"The column {name} keeps outgrowing its type.", f"Set {name}.type to 'string'.")
         if outgrown.needs_text:
             note = "text: it holds a value that its own type cannot"
             self._widened[outgrown.column.name] = types.as_text(outgrown.column, note)
@@ -153,25 +146,7 @@ class Load:
         with suppress(PassingError), self.visit.link() as link, self._instant(link) as now:
             self._widened |= survey(link, replace(self.plan.scan, relation=now.relation), self.planes.batch_bytes())
 
-    def _marks(self, link: Link, published: Published | None) -> tuple[str | None, Mark | None]:
-        """The watermark to record, and the mark that is not safe yet. Both are settled before the snapshot."""
-        plan = self.plan
-        if not plan.definition.options.by_cursor:
-            return None, None
-        before = published.checkpoint if published and not plan.target.full else None
-        before = before if before and (before.reading, before.epoch) == (plan.reading, plan.relation.epoch) else None
-        newest = changes.take_mark(link, plan.scan, plan.cursor, plan.lookback, row_security=plan.accepts_row_security)
-        marks = [mark for mark in (before and before.pending, newest) if mark]
-        # A timestamp's lookback is taken off its value. A sequence's is time that must pass.
-        wait = plan.lookback if plan.definition.options.strategy == "sequence" else 0
-        safe = [mark for mark in changes.settled(link, marks, self.run.pause) if time.time() - mark.at >= wait]
-        watermark = safe[-1].value if safe else before.watermark if before else None
-        later = marks[marks.index(safe[-1]) + 1 :] if safe else marks
-        return watermark, later[0] if later else None
-
-    def _read(
-        self, now: Instant, table: LakeTable, published: Published | None, marks: tuple[str | None, Mark | None]
-    ) -> _Read:
+    def _read(self, now: Instant, table: LakeTable, published: Published | None, marks: Marks) -> _Read:
         # The origin may have changed since it was described; under the lock it no longer can.
         self.plan = plan = make_plan(self.plan.target, now.relation, self.item, published, self._widened)
         compacted = published is not None and published.snapshot_id != table.snapshot_id
@@ -186,7 +161,10 @@ class Load:
             written=self._written,
         )
         form = digest(layout.digest, table.snapshot_id, plan.reading, plan.shape.model_dump_json())
-        staged = self._usable_ranges(now, layout, form) if method.kind == "replace" else []
+        staged = self._staging.usable(now, plan, layout, form) if method.kind == "replace" else []
+        self._written += self._staging.paths
+        if staged and not self.tally.rows_read:
+            self._say(f"Resuming: {sum(part.rows for each in staged for part in each.parts):,} rows were already read.")
         before = published.checkpoint if published else None
         slots = methods.slots_for(plan.relation, before, {each.range.leaf: each.slot for each in staged})
 
@@ -210,7 +188,9 @@ class Load:
                 replaced=replaced,
                 widened=self._widened,
             )
-            self._checkpoint(layout.location, done)
+            self._staging.record(layout.location, done)
+            self._failures = 0
+            self.on_range(done)
 
         draft = Draft(layout, self.planes.settings.memory_limit, self.planes.scratch, table.parts())
         gatherer = Gatherer(self.visit, now, plan, draft, slots, self.tally)
@@ -231,40 +211,10 @@ class Load:
             slots=slots,
             has_positions=layout.with_positions,
             reading=plan.reading,
-            watermark=marks[0],
-            pending=marks[1],
+            watermark=marks.watermark,
+            pending=marks.pending,
         )
         return _Read(draft, method, checkpoint)
-
-    def _checkpoint(self, location: str, done: FinishedRange) -> None:
-        with self.run.control.transaction() as db:
-            runs.check_lease(db, self.item.id, self.run.id)
-            registry.finish_range(db, self.item, location, done)
-        self._staged.update(part.path for part in done.parts)
-        self._failures = 0
-        self.on_range(done)
-
-    def _usable_ranges(self, now: Instant, layout: Layout, form: str) -> list[FinishedRange]:
-        key, leaves = self.item.staging_key, {leaf.identity for leaf in now.relation.leaves}
-        with self.run.control.reading() as db:
-            found = registry.finished_ranges(db, key)
-        usable = [
-            each
-            for each in found
-            if each.layout == form
-            and each.range.leaf in leaves
-            and not any(column.origin.prints_names for column in self.plan.shape.columns)
-            and not methods.horizon_doubt(each.epoch, each.horizon, now.relation, now.next_xid)
-            and all(files.is_whole(layout, part) for part in each.parts)
-        ]
-        if len(usable) < len(found):
-            with self.run.control.transaction() as db:
-                registry.forget_ranges(db, key, but=usable)
-        if usable and not self.tally.rows_read:
-            self._say(f"Resuming: {sum(part.rows for each in usable for part in each.parts):,} rows were already read.")
-        self._staged = {part.path for each in usable for part in each.parts}
-        self._written += self._staged
-        return usable
 
     def _publish(self, table: LakeTable, published: Published | None, read: _Read) -> tuple[Status, Published]:
         plan, draft = self.plan, read.draft
@@ -273,9 +223,8 @@ class Load:
         if read.method.why_all:
             self._say(f"Every row was read and compared, because {read.method.why_all}.")
         if published and (standing := self._if_unchanged(table, published, read)):
-            self._staged = set()
-            with self.run.control.transaction() as db:
-                registry.forget_ranges(db, self.item.staging_key)
+            if self._staging.paths:
+                self._staging.keep_only([])
             files.delete(draft.layout.io, self._written)
             return "unchanged", standing
         contents = merge.arrange(draft, self.run.pause, position_deletes=plan.definition.options.position_deletes)

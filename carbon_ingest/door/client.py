@@ -36,8 +36,10 @@ class Client:
 
     def sql(self, text: str) -> Result:
         """Runs one or more statements, and returns the last one's result."""
-        results = list(self.script(text))
-        return results[-1] if results else Result()
+        *earlier, last = parse_script(text) or [None]
+        for parsed in filter(None, earlier):
+            self.run(parsed).drain()
+        return self.run(last) if last else Result()
 
     def script(self, text: str) -> Iterator[Result]:
         """Parses the whole text, then runs each statement as its result is asked for."""

@@ -40,24 +40,31 @@ def refuse_foreign_change(item: Item, table: LakeTable) -> None:
 
 
 def publish(run: Run, item: Item, table: LakeTable, commit: Commit) -> Published:
-    """One commit. If its reply is lost, the catalog is asked whether it was applied."""
+    """One commit. Its files leave the layout's list of those to tidy away, and return only if it surely failed."""
     run.pause()
     with run.control.reading() as db:
         runs.check_lease(db, item.id, run.id)
+    written, kept = (
+        commit.layout.written,
+        {path for part in commit.contents.parts for path in (part.path, *part.deletes)},
+    )
+    ours = [path for path in written if path in kept]
+    written[:] = [path for path in written if path not in kept]
     try:
         after = table.publish(commit, maintain.surplus(table, options_of(item).keep_snapshots))
-    except OutcomeUnknownError as unknown:
+    except (OutcomeUnknownError, ConflictError, StorageError) as failure:
+        # A reply can be lost, and a proxy that repeats an applied commit gets a conflict. Only the table can tell.
         try:
             after = run.planes.lake(item.catalog).open(item)
         except StorageError:
-            raise unknown from None
+            raise failure from None
         if not after.has_run(run.id):
+            written += [] if isinstance(failure, OutcomeUnknownError) else ours
             raise
     published = after.published()
     assert published is not None
-    kept = {path for part in commit.contents.parts for path in (part.path, *part.deletes)}
     with suppress(OSError):  # The commit stands, and VACUUM finds what is left.
-        files.delete(commit.layout.io, set(commit.layout.written) - kept)
+        files.delete(commit.layout.io, written)
         maintain.remove_expired(table, after)
     return published
 

@@ -1,5 +1,6 @@
 """What a statement returns."""
 
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -41,6 +42,11 @@ class Result:
         if self.arrow is not None:
             self.arrow = table
         return table
+
+    def drain(self) -> None:
+        """Reads a stream to its end, so that it fails if it is going to, and lets go of what it holds."""
+        if self.arrow is not None:
+            deque(self.to_reader(), maxlen=0)
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         return self.to_reader().__arrow_c_stream__(requested_schema)

@@ -9,7 +9,7 @@ from carbon_ingest.control import principals, registry, vending
 from carbon_ingest.items.planes import Planes
 from carbon_ingest.model.connection import Credential, Ticket
 from carbon_ingest.model.item import Item
-from carbon_ingest.model.names import DEFAULT, SERVICE, table_name
+from carbon_ingest.model.names import ADMIN, DEFAULT, SERVICE, table_name
 from carbon_ingest.settings import load_settings
 from carbon_ingest.sql.parser import parse_name
 
@@ -55,9 +55,9 @@ class ItemDescriptorResource(_OnPlanes):
             return registry.item(db, item_id)
 
     def load(self, consumer_id: str, item: str, *, workspace: str = DEFAULT) -> "LoadedItem":
-        """The item, pinned to its current snapshot, with the rights of the principal `dagster`."""
+        """The item, pinned to its current snapshot, with the rights of whoever can read the home."""
         from carbon_ingest.items.consumption import load
 
         with self.planes.control.reading() as db:
-            actor = principals.actor(db, workspace, SERVICE)
+            actor = principals.actor(db, workspace, ADMIN, via=SERVICE)
         return load(self.planes, actor, consumer_id, table_name(parse_name(item)))

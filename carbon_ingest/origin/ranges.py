@@ -26,11 +26,13 @@ def readers_for(relation: Relation, asked: int | None, fanout_min_rows: int) -> 
     return asked or min(max(cores, 2), MAX_AUTOMATIC_READERS)
 
 
-def divide(relation: Relation, readers: int, fanout_min_rows: int, kept: Iterable[Range] = ()) -> list[Range]:
+def divide(
+    relation: Relation, readers: int, fanout_min_rows: int, kept: Iterable[Range] = (), max_bytes: int = MAX_RANGE_BYTES
+) -> list[Range]:
     """Covers every page of every leaf once, keeping the ranges in `kept` as they are."""
     pages = sum(leaf.pages for leaf in relation.leaves)
     count = min(max(_weight(relation) // fanout_min_rows, readers), readers * RANGES_PER_READER)
-    count = max(count, sum(leaf.bytes for leaf in relation.leaves) // MAX_RANGE_BYTES)
+    count = max(count, sum(leaf.bytes for leaf in relation.leaves) // max_bytes)
     # Before PostgreSQL 14 each range would scan the whole leaf.
     size = math.ceil(pages / count) or 1 if relation.range_scans else LAST_PAGE
     fixed: dict[str, set[tuple[int, int]]] = {}

@@ -118,6 +118,7 @@ def create_app(door: Door) -> FastAPI:
         try:
             session = door.session(bearer.actor, mailbox, call.acting_as, call.purpose)
             for statement in statements:
+                result.drain()
                 result = door.run(session, statement)
         except CarbonError as failure:
             if failure.result is None:

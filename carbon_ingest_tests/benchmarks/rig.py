@@ -64,7 +64,7 @@ class Rig:
                 command, capture_output=True, text=True, env=os.environ | {"DLT_DATA_DIR": folder}, check=False
             )
         if done.returncode:
-            print(f"  dlt with {backend} failed: {done.stderr.strip().splitlines()[-1][:200]}")
+            print(f"  dlt with {backend} failed: {' '.join(done.stderr.split())[-400:]}")
             return None
         seconds, rows = done.stdout.split()[-2:]
         return float(seconds), int(rows)

@@ -8,16 +8,15 @@ from itertools import count
 
 import carbon_ingest
 from carbon_ingest.copying.load import Load
+from carbon_ingest.copying.staging import Staging
 from carbon_ingest.lake.catalog import Lake
 from carbon_ingest.lake.table import LakeTable
-from carbon_ingest.orchestration.events import Mirror
 
 BOUNDARIES = {
     "create": (Lake, "create"),
-    "checkpoint": (Load, "_checkpoint"),
+    "checkpoint": (Staging, "record"),
     "commit": (LakeTable, "_commit"),
     "record": (Load, "_record"),
-    "mirror": (Mirror, "_table"),
 }
 
 

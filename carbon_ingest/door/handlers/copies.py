@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from carbon_ingest.control import foreign, securables
+from carbon_ingest.control import access, foreign, securables
 from carbon_ingest.copying import explain as explaining
 from carbon_ingest.copying.rights import rights_of
 from carbon_ingest.copying.steps import CopyRun
@@ -11,7 +11,7 @@ from carbon_ingest.door.session import Session
 from carbon_ingest.errors import CarbonError, RefusedError, UsageError
 from carbon_ingest.items.inputs import gate_of
 from carbon_ingest.items.run import Run
-from carbon_ingest.model.access import Kind
+from carbon_ingest.model.access import Kind, Privilege
 from carbon_ingest.model.copy import CopyDefinition, CopyOptions, Order, Schedule, SchemaCopy, Selection, Source
 from carbon_ingest.model.names import check_schema_name, schema_name
 from carbon_ingest.model.result import Result
@@ -119,8 +119,16 @@ def run(session: Session, statement: s.Statement) -> Result:
     order = order_of(session, statement)
     # The run authorises again. Asking first spares a refused statement the start of Dagster.
     with session.control.reading() as db:
-        rights_of(db, order).check(db)
+        rights = rights_of(db, order)
+        rights.check(db)
+        # A failure can quote a row, which MODIFY alone gives no right to see.
+        may_read = rights.reader.id == rights.actor.id or access.allows(
+            db, session.actor, Privilege.SELECT, rights.needs[-1][2]
+        )
     finished = session.launch(order, session.observer)
+    for error in (*finished.errors.values(), finished.error):
+        if isinstance(error, CarbonError) and not may_read:
+            error.withhold_detail()
     result = Result(
         COLUMNS,
         [

@@ -1,0 +1,58 @@
+"""The finished ranges of one table's full read: recorded as they finish, and taken up again while they hold."""
+
+from carbon_ingest.control import registry, runs
+from carbon_ingest.copying.method import horizon_doubt
+from carbon_ingest.copying.plan import CopyPlan
+from carbon_ingest.items.run import Run
+from carbon_ingest.lake import files
+from carbon_ingest.lake.files import Layout
+from carbon_ingest.model.checkpoint import FinishedRange
+from carbon_ingest.model.item import Item
+from carbon_ingest.model.relation import Column
+from carbon_ingest.origin.instant import Instant
+
+
+class Staging:
+    def __init__(self, run: Run, item: Item) -> None:
+        self.run, self.item = run, item
+        self.paths: set[str] = set()
+        """The files that must outlive a failure."""
+
+    def ranges(self) -> list[FinishedRange]:
+        with self.run.control.reading() as db:
+            return registry.finished_ranges(db, self.item.staging_key)
+
+    def widened(self, plan: CopyPlan) -> dict[str, Column]:
+        """The types that an earlier run found these columns to need."""
+        origins = {column.name: column.origin for column in plan.shape.columns if column.provisional}
+        found = [column for staged in self.ranges() for column in staged.widened.values()]
+        return {column.name: column for column in found if column.origin == origins.get(column.name)}
+
+    def usable(self, now: Instant, plan: CopyPlan, layout: Layout, form: str) -> list[FinishedRange]:
+        """Those that catch-up can be trusted with. The others are forgotten."""
+        found, leaves = self.ranges(), {leaf.identity for leaf in now.relation.leaves}
+        usable = [
+            each
+            for each in found
+            if each.layout == form
+            and each.range.leaf in leaves
+            and not any(column.origin.prints_names for column in plan.shape.columns)
+            and not horizon_doubt(each.epoch, each.horizon, now.relation, now.next_xid)
+            and all(files.is_whole(layout, part) for part in each.parts)
+        ]
+        if len(usable) < len(found):
+            self.keep_only(usable)
+        self.paths = {part.path for each in usable for part in each.parts}
+        return usable
+
+    def record(self, location: str, done: FinishedRange) -> None:
+        with self.run.control.transaction() as db:
+            runs.check_lease(db, self.item.id, self.run.id)
+            registry.finish_range(db, self.item, location, done)
+        self.paths.update(part.path for part in done.parts)
+
+    def keep_only(self, ranges: list[FinishedRange]) -> None:
+        with self.run.control.transaction() as db:
+            runs.check_lease(db, self.item.id, self.run.id)
+            registry.forget_ranges(db, self.item.staging_key, but=ranges)
+        self.paths = {part.path for each in ranges for part in each.parts}

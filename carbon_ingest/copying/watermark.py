@@ -1,0 +1,34 @@
+"""Moves a cursor strategy's watermark as far as no late commit can fall below it."""
+
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+from carbon_ingest.copying.plan import CopyPlan
+from carbon_ingest.model.checkpoint import Mark
+from carbon_ingest.model.item import Published
+from carbon_ingest.origin import changes
+from carbon_ingest.origin.connect import Link
+
+
+class Marks(NamedTuple):
+    watermark: str | None = None
+    pending: Mark | None = None
+    """The oldest mark that is not safe yet."""
+
+
+def next_marks(link: Link, plan: CopyPlan, published: Published | None, pause: Callable[[float], None]) -> Marks:
+    """What the checkpoint will record. It must be settled before the snapshot in which the rows are read."""
+    options = plan.definition.options
+    if not options.by_cursor:
+        return Marks()
+    before = published.checkpoint if published and not plan.target.full else None
+    before = before if before and (before.reading, before.epoch) == (plan.reading, plan.relation.epoch) else None
+    newest = changes.take_mark(link, plan.scan, plan.cursor, plan.lookback, row_security=plan.accepts_row_security)
+    marks = [mark for mark in (before and before.pending, newest) if mark]
+    # A timestamp's lookback is taken off its value. A sequence's is time that must pass.
+    wait = plan.lookback if options.strategy == "sequence" else 0
+    safe = [mark for mark in changes.settled(link, marks, pause) if time.time() - mark.at >= wait]
+    watermark = safe[-1].value if safe else before.watermark if before else None
+    later = marks[marks.index(safe[-1]) + 1 :] if safe else marks
+    return Marks(watermark, later[0] if later else None)
