@@ -34,6 +34,18 @@ MEANINGS = {
     "SELECT upper(word) || code, tags FROM {t} WHERE id > 0": [("Ax", ["a", None])],
     "SELECT a.id FROM {t} a LEFT JOIN {t} b ON a.id = b.big WHERE b.big IS NULL AND a.id < 9": [(-7,)],
     "WITH s AS (SELECT id FROM {t}) SELECT count(*) FROM s, s AS again WHERE s.id = again.id": [(2,)],
+    "SELECT count(*) FROM {t} WHERE coalesce(code, '') = 'x' AND (code) = 'x'": [(1,)],
+    "SELECT min(code), max(code) = 'x y' FROM {t}": [("x", True)],
+    "SELECT code FROM {t} WHERE id = 7 UNION SELECT 'x'": [("x",)],
+    "SELECT count(*) FROM {t} WHERE n = '1.504' OR f IN (0.1, 9)": [(1,)],
+    "SELECT round((n + 0.51) / 2, 2), n::numeric * id::numeric, word::varchar(1) FROM {t} WHERE id = 7": [
+        (Decimal("1.01"), 10.5, "a")
+    ],
+    "SELECT to_char(at, 'Dy DD Mon YYYY HH12:MI AM'), extract(second FROM at) FROM {t} WHERE id = 7": [
+        ("Mon 01 Jan 2024 11:30 PM", 0)
+    ],
+    "SELECT percentile_cont(0.5) WITHIN GROUP (ORDER BY n) FROM {t}": [(1.875,)],
+    "SELECT count FROM (SELECT count(*) FROM {t}, unnest(tags) tag WHERE tag = 'a') x": [(1,)],
     "SELECT count(*) FILTER (WHERE size = 'large') AS c FROM {t} WHERE u IS NULL": [(1,)],
 }
 
@@ -257,3 +269,20 @@ def test_formats_an_endless_result_and_a_closed_pipe(shop):
         assert process.stdout.readline() == b"i\n"
         process.stdout.close()
         assert (process.stderr.read(), process.wait()) == (b"", 0)
+
+
+def test_what_would_be_silently_wrong_is_right_or_refused(shop):
+    shop.origin(f"{SAMPLE}; CREATE TABLE vip AS SELECT -7 AS id")
+    shop.sql("CREATE TABLE z AS SELECT * FROM shop.public.s ORDER BY id; CREATE TABLE vip AS SELECT 7 AS id")
+    assert shop.sql("SELECT z.id, -vip.id AS id FROM z JOIN vip USING (id) WHERE code = 'x'") == [{"id": 7, "id_2": -7}]
+    shop.sql("CREATE TABLE chosen AS SELECT id FROM shop.public.s WHERE id IN (SELECT id FROM vip)")
+    shop.sql("MERGE INTO chosen c USING vip v ON c.id <> v.id WHEN NOT MATCHED AND id > 0 THEN INSERT VALUES (id + 1)")
+    assert rows(shop, "SELECT id FROM chosen ORDER BY id") == [(7,), (8,)]
+    for statement, words in {
+        "DELETE FROM z LIMIT 1": "no ORDER BY, LIMIT",
+        "SELECT to_char(day, 'Month') FROM z": "FMMonth",
+        "SELECT count(z) FROM z": "whole row",
+        "SELECT id FROM z ORDER BY big FETCH FIRST 1 ROW WITH TIES": "rank()",
+    }.items():
+        with fails(words):
+            shop.sql(statement)

@@ -36,10 +36,11 @@ class Client:
 
     def sql(self, text: str) -> Result:
         """Runs one or more statements, and returns the last one's result."""
-        *earlier, last = parse_script(text) or [None]
-        for parsed in filter(None, earlier):
-            self.run(parsed).drain()
-        return self.run(last) if last else Result()
+        result = Result()
+        for parsed in parse_script(text):
+            result.drain()
+            result = self.run(parsed)
+        return result
 
     def script(self, text: str) -> Iterator[Result]:
         """Parses the whole text, then runs each statement as its result is asked for."""

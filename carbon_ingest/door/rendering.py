@@ -61,7 +61,7 @@ def json_array(result: Result) -> Iterator[str]:
     """One line: an array of row objects."""
     separator = "["
     for rows in filter(None, pieces(result)):
-        yield separator + json.dumps(json_objects(result.columns, rows))[1:-1]
+        yield separator + json.dumps(json_objects(result.row_keys, rows))[1:-1]
         separator = ", "
     yield "[]" if separator == "[" else "]"
 

@@ -95,6 +95,8 @@ class Execution:
             else:
                 calculator.offer(f"t{index}", columns, list)
         columns, are_plain = calculator.columns(bound.warehouse_sql(), bound.names)
+        for index in (index for index, padded in enumerate(bound.padded) if padded):
+            columns[index] = columns[index].but(rule="bpchar")
         whole = len(self.links) == 1 and len(self.remote) == len(self.inputs) and are_plain and bound.is_portable
         return bound, calculator, columns, whole
 

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, count
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -29,6 +30,15 @@ class Result:
         result.arrow = batches
         return result
 
+    @property
+    def row_keys(self) -> list[str]:
+        """The columns' names, with a number after any that repeats, so that no value is lost from a dictionary."""
+        keys: dict[str, None] = {}
+        for name in self.columns:
+            candidates = (f"{name}_{number}" for number in count(2) if f"{name}_{number}" not in self.columns)
+            keys[next(each for each in chain([name], candidates) if each not in keys)] = None
+        return list(keys)
+
     def to_reader(self) -> "pa.RecordBatchReader":
         import pyarrow as pa
 
@@ -54,7 +64,7 @@ class Result:
     def __iter__(self) -> Iterator[dict[str, Any]]:
         if self.arrow is None:
             return (dict(zip(self.columns, row, strict=True)) for row in self.rows)
-        return (row for batch in self.to_reader() for row in batch.to_pylist())
+        return (row for batch in self.to_reader() for row in batch.rename_columns(self.row_keys).to_pylist())
 
     def __repr__(self) -> str:
         return f"<Result {', '.join(self.columns)}>"

@@ -61,7 +61,7 @@ def as_arrow(result: Result, news: dict[str, Any], error: CarbonError | None) ->
 
 
 def as_json(result: Result, news: dict[str, Any], error: CarbonError | None) -> Iterator[str]:
-    yield f'{{"columns": {json.dumps(result.columns)}, "notices": {json.dumps(news["notices"])}, "rows": '
+    yield f'{{"columns": {json.dumps(result.row_keys)}, "notices": {json.dumps(news["notices"])}, "rows": '
     opened = False
     try:
         for piece in rendering.json_array(result):

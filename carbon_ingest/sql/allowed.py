@@ -61,7 +61,7 @@ def _means_the_same(node: exp.Expr) -> bool:
     if isinstance(node, exp.Interval):
         return isinstance(node.parent, exp.Add | exp.Sub) and isinstance(node.this, exp.Literal)
     if isinstance(node, exp.Div | exp.Mod):
-        return all(each.is_type(*_NUMBERS) for each in node.iter_expressions())
+        return all(each.is_type(*_NUMBERS[: 4 if isinstance(node, exp.Mod) else 5]) for each in node.iter_expressions())
     if isinstance(node, (*ORDERING, exp.Min, exp.Max, exp.Sum, exp.Avg)):
         operand = node.this.expressions[0] if isinstance(node.this, exp.Distinct) else node.this
         return _is_typed(operand) and not operand.is_type(Type.BOOLEAN, Type.UUID, Type.VARBINARY, Type.FLOAT)

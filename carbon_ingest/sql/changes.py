@@ -13,6 +13,8 @@ from carbon_ingest.sql.trees import parse_tree, parts_of
 
 Values = dict[str, exp.Expr]
 
+_CLAUSES = {"this", "expressions", "from_", "using", "on", "whens", "where", "with_"}
+
 
 @dataclass(frozen=True)
 class _Branch:
@@ -24,8 +26,11 @@ class _Branch:
 class Change:
     def __init__(self, text: str) -> None:
         self.tree = parse_tree(text)
-        if self.tree.args.get("returning") or not isinstance(self.tree.this, exp.Table):
-            raise RefusedError("MERGE, UPDATE and DELETE take one table, and no RETURNING.")
+        clauses = {name for name, value in self.tree.args.items() if value}
+        if clauses - _CLAUSES or not isinstance(self.tree.this, exp.Table) or self.tree.this.args.get("joins"):
+            raise RefusedError("MERGE, UPDATE and DELETE take one table, and no ORDER BY, LIMIT or RETURNING.")
+        if self.tree.this.args.get("version"):
+            raise RefusedError("An earlier snapshot cannot be changed.")
         self.verb = self.tree.key.upper()
         self.target = parts_of(self.tree.this)
 
@@ -95,6 +100,8 @@ class Change:
             isinstance(each, exp.EQ) and isinstance(each.this, exp.Column) for each in assignments
         ):
             raise UsageError("SET takes column = value, one column at a time.")
+        if any(each.this.table not in ("", self._alias) for each in assignments):
+            raise UsageError("SET takes columns of the table that is changed.")
         given = self._checked([each.this.name for each in assignments], [each.expression for each in assignments])
         return {name: self._own(name) for name in self._names} | given
 
@@ -109,6 +116,11 @@ class Change:
         condition, then = exp.and_(kind, when.args.get("condition")), when.args["then"]
         if isinstance(then, exp.Insert) != (kind is no_target) and then.name.upper() != "DO NOTHING":
             raise UsageError("A row that is NOT MATCHED can only be inserted, and no other row can.")
+        if kind is no_target:
+            # There is no target row, so a bare name is the source's.
+            for column in (each for part in (condition, then.expression) if part for each in part.find_all(exp.Column)):
+                if not column.table and not column.find_ancestor(exp.Select):
+                    column.set("table", exp.to_identifier(self.tree.args["using"].alias_or_name, quoted=True))
         if isinstance(then, exp.Update):
             return _Branch(condition, "UPDATE", self._assignments(then.expressions))
         if isinstance(then, exp.Insert):

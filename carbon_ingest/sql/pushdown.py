@@ -28,6 +28,8 @@ _STEADY = (
 class CopyQuery:
     source: tuple[str, ...]
     selection: Selection
+    unqualified: tuple[tuple[str, ...], ...] = ()
+    """Tables in its subqueries that name no connection."""
 
 
 def as_copy(query: str) -> CopyQuery | None:
@@ -43,12 +45,13 @@ def as_copy(query: str) -> CopyQuery | None:
     selection = _columns(tree.expressions, table)
     if selection is None:
         return None
+    unqualified = tuple(parts_of(other) for other in tree.find_all(exp.Table) if other.name and not other.catalog)
     if where := tree.args.get("where"):
         elsewhere = [other for other in where.find_all(exp.Table) if other.catalog not in ("", table.catalog)]
         if elsewhere:
             return None
         selection = selection.but(predicate=_predicate(where.this, table))
-    return CopyQuery(parts_of(table), selection)
+    return CopyQuery(parts_of(table), selection, unqualified)
 
 
 def _clauses(node: exp.Expr) -> set[str]:

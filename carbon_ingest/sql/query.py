@@ -24,6 +24,7 @@ _OUT_OF_BOUNDS = re.compile(
 _SQL_TYPES = {"long": "BIGINT", "float": "FLOAT", "string": "TEXT", "binary": "VARBINARY"}
 _OPERATORS: dict[type[exp.Expr], str] = {exp.EQ: "=", exp.LT: "<", exp.LTE: "<=", exp.GT: ">", exp.GTE: ">="}
 _INDEX = "carbon_table"
+_REPEATED = " #carbon "
 
 
 @dataclass(frozen=True)
@@ -101,6 +102,10 @@ class Query:
             elif isinstance(node, exp.Column):
                 node.set("db", None)
                 node.set("catalog", None)
+            elif isinstance(node, exp.LimitOptions) and (node.args.get("with_ties") or node.args.get("percent")):
+                raise RefusedError("WITH TIES and PERCENT are not supported.", "Filter on rank() instead.")
+            elif isinstance(node, exp.TableAlias) and node.this and not node.columns and _is_series(node.parent):
+                node.set("columns", [exp.to_identifier(node.name, quoted=True)])
             elif isinstance(node, exp.Exists) and isinstance(node.this, exp.Select) and node.this.is_star:
                 node.this.set("expressions", [exp.Literal.number(1)])
 
@@ -110,16 +115,12 @@ class Bound:
 
     def __init__(self, query: Query, tables: Sequence[Sequence[Column]]) -> None:
         self.tables, tree = tables, query.tree.copy()
-        unnamed = [
-            _default_name(each) for each in getattr(tree, "selects", ()) if not each.is_star and not _is_named(each)
-        ]
         mapping: dict[str, object] = {
             f"t{index}": {each.name: sql_type(each) for each in columns} for index, columns in enumerate(tables)
         }
         schema = MappingSchema(mapping, dialect="postgres", normalize=False)
-        for projection in list(getattr(tree, "selects", ())):
-            if not projection.is_star and not _is_named(projection):
-                projection.replace(exp.alias_(projection.copy(), f"?{len(unnamed)}?{projection.index}", quoted=True))
+        for select in tree.find_all(exp.Select):
+            _name_projections(select)
         try:
             tree = qualify(tree, dialect="postgres", schema=schema)
             self.tree = annotate_types(tree, schema=schema, dialect="postgres")
@@ -130,10 +131,14 @@ class Bound:
             ) from None
         except RecursionError:
             raise UsageError("The query nests too deeply.", "Simplify it.") from None
-        self.names = [
-            unnamed.pop(0) if re.fullmatch(r"\?\d+\?\d+", name) else name
-            for name in getattr(self.tree, "named_selects", ())
+        if self.tree.find(exp.TableColumn):
+            raise RefusedError("A whole row cannot be used as a value.", "Name one of its columns.")
+        self.names = [name.partition(_REPEATED)[0] for name in getattr(self.tree, "named_selects", ())]
+        selects = self.tree.selects if isinstance(self.tree, exp.Select) else []
+        self.padded = [
+            isinstance(each.unalias(), exp.Column) and each.is_type(exp.DataType.Type.CHAR) for each in selects
         ]
+        """Which of its columns are a char(n), as it is."""
         self._nodes = {table.meta[_INDEX]: table for table in self.tree.find_all(exp.Table) if _INDEX in table.meta}
 
     @property
@@ -150,7 +155,7 @@ class Bound:
     def columns(self, index: int) -> list[Column]:
         """Those that are used. A stream has at least one."""
         table, columns = self._nodes.get(index), self.tables[index]
-        if table is None or table.alias_column_names or self.tree.find(exp.TableColumn):
+        if table is None or table.alias_column_names:
             return list(columns)
         used = {column.name for column in self.tree.find_all(exp.Column) if column.table == table.alias}
         plainest = min(columns, key=lambda column: column.full_type not in ("int", "long", "boolean"))
@@ -223,13 +228,30 @@ class Bound:
         ]
 
 
+def _is_series(source: exp.Expr | None) -> bool:
+    """Its one column takes the name of its alias."""
+    return isinstance(source, exp.Unnest) or (
+        isinstance(source, exp.Table) and isinstance(source.this, exp.GenerateSeries)
+    )
+
+
 def _conjuncts(where: exp.Expr | None) -> list[exp.Expr]:
     condition = where.this.unnest() if where else None
     return list(condition.flatten()) if isinstance(condition, exp.And) else [condition] if condition else []
 
 
-def _is_named(projection: exp.Expr) -> bool:
-    return isinstance(projection, exp.Alias | exp.Column)
+def _name_projections(select: exp.Select) -> None:
+    """A name that is already taken gets a suffix, which the result does not show."""
+    taken = {each.alias_or_name for each in select.selects if isinstance(each, exp.Alias | exp.Column)}
+    for index, projection in enumerate(select.selects):
+        if not projection.is_star and not isinstance(projection, exp.Alias | exp.Column):
+            name = _default_name(projection)
+            # Under a column's own name, a cast of it would stand in for the column in ORDER BY and GROUP BY.
+            repeated = name in taken or any(column.name == name for column in projection.find_all(exp.Column))
+            taken.add(name)
+            alias = exp.Alias(alias=exp.to_identifier(f"{name}{_REPEATED}{index}" if repeated else name, quoted=True))
+            projection.replace(alias)
+            alias.set("this", projection)
 
 
 def _default_name(projection: exp.Expr) -> str:

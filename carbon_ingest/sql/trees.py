@@ -1,16 +1,21 @@
 """Parses embedded queries with sqlglot's stock parser, without letting it log or quote them."""
 
 import logging
+from itertools import pairwise
 
 from sqlglot import exp
 from sqlglot.dialects.postgres import Postgres
 from sqlglot.errors import ErrorLevel, ParseError, SqlglotError
+from sqlglot.tokenizer_core import TokenType
 
 from carbon_ingest.errors import RefusedError, UsageError
 from carbon_ingest.sql.lexicon import fold, place
 
 logging.getLogger("sqlglot").setLevel(logging.CRITICAL)
 
+# sqlglot rewrites the formats of these, with losses, so it is not told what they are.
+FORMATTING = ("to_char", "to_date", "to_timestamp")
+_HIDDEN = "as written "
 _WRITES = (exp.DML, exp.DDL, exp.Into, exp.Lock, exp.Command, exp.Drop)
 
 
@@ -18,7 +23,11 @@ def parse_tree(text: str, script: str = "", offset: int = 0) -> exp.Expr:
     """The tree of one query, with its names folded. `script` and `offset` place an error."""
     dialect = Postgres()
     try:
-        (tree,) = dialect.parser().parse(dialect.tokenize(text), text)
+        tokens = dialect.tokenize(text)
+        for token, following in pairwise(tokens):
+            if token.token_type is TokenType.VAR and token.text.lower() in FORMATTING and following.text == "(":
+                token.text = _HIDDEN + token.text.lower()
+        (tree,) = dialect.parser().parse(tokens, text)
     except ParseError as error:
         found = error.errors[0] if error.errors else {}
         if "recursion" in found.get("description", ""):
@@ -34,6 +43,8 @@ def parse_tree(text: str, script: str = "", offset: int = 0) -> exp.Expr:
     assert tree is not None
     for node in tree.walk():
         node.comments = None
+        if isinstance(node, exp.Anonymous) and node.name.startswith(_HIDDEN):
+            node.set("this", node.name.removeprefix(_HIDDEN))
         if isinstance(node, exp.Identifier) and not node.quoted:
             node.set("this", fold(node.this))
     return tree

@@ -13,7 +13,7 @@ from carbon_ingest.items.inputs import gate_of
 from carbon_ingest.items.run import Run
 from carbon_ingest.model.access import Kind, Privilege
 from carbon_ingest.model.copy import CopyDefinition, CopyOptions, Order, Schedule, SchemaCopy, Selection, Source
-from carbon_ingest.model.names import check_schema_name, schema_name
+from carbon_ingest.model.names import check_schema_name, schema_name, table_name
 from carbon_ingest.model.result import Result
 from carbon_ingest.sql import pushdown
 from carbon_ingest.sql import statements as s
@@ -35,11 +35,21 @@ def _is_computed(session: Session, statement: s.CreateTableAs | s.CreateTableLik
     if isinstance(statement, s.CreateTableLike):
         return not session.connection_in(statement.source, 3)
     found = pushdown.as_copy(statement.query)
-    return not (found and session.connection_in(found.source, 3))
+    return not (found and session.connection_in(found.source, 3)) or _reads_warehouse(session, found)
+
+
+def _reads_warehouse(session: Session, query: pushdown.CopyQuery) -> bool:
+    """In a subquery, a name with no connection is the warehouse's if it has such a table, and otherwise the origin's."""
+    with session.control.reading() as db:
+        for name in map(table_name, query.unqualified):
+            schema = securables.find(db, session.actor.workspace, Kind.SCHEMA, name.schema_name)
+            if schema and securables.find(db, schema, Kind.TABLE, name.name):
+                return True
+    return False
 
 
 def copy_query(session: Session, query: str) -> tuple[Source, Selection]:
-    if found := pushdown.as_copy(query):
+    if (found := pushdown.as_copy(query)) and not _reads_warehouse(session, found):
         return source_of(session, found.source), found.selection
     raise _not_a_copy()
 
