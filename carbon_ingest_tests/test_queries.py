@@ -286,3 +286,20 @@ def test_what_would_be_silently_wrong_is_right_or_refused(shop):
     }.items():
         with fails(words):
             shop.sql(statement)
+
+
+@pytest.mark.slow
+def test_a_sort_larger_than_the_memory_limit_spills(shop):
+    shop.configure(memory_limit="128MB")
+    result = shop.client.sql(
+        "SELECT repeat(md5(i::text), 4) AS s FROM generate_series(1, 2000000) i ORDER BY s"
+    ).to_reader()
+    assert any(path.is_file() for path in (shop.home / "tmp").rglob("*"))
+    assert sum(batch.num_rows for batch in result) == 2_000_000
+
+
+def test_a_short_result_holds_no_lock_at_the_origin(shop):
+    shop.orders(5)
+    result = shop.client.sql("SELECT id FROM shop.public.orders")
+    shop.origin("SET lock_timeout = '5s'; DROP TABLE orders")
+    assert len(list(result)) == len(list(result)) == 5

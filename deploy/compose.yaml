@@ -45,7 +45,7 @@ services:
     healthcheck: {test: [CMD, pg_isready, -h, 127.0.0.1, -U, carbon], interval: 2s, retries: 30}
 
   s3:
-    image: minio/minio:${MINIO_VERSION:?}
+    image: ${MINIO_IMAGE:?}
     restart: unless-stopped
     entrypoint: [sh, -c, "mkdir -p /data/carbon && exec minio server /data"]
     environment:

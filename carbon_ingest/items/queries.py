@@ -83,9 +83,7 @@ class Execution:
         for index, source in enumerate(self.inputs):
             columns = bound.columns(index)
             names = [column.name for column in columns]
-            if len({name.lower() for name in names}) < len(names) and not (
-                isinstance(source, Remote) and bound.is_portable
-            ):
+            if len({name.lower() for name in names}) < len(names):
                 raise RefusedError(
                     "The query uses columns whose names differ only in letter case.", "Use one of them at a time."
                 )

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain, islice
 from typing import Any
 
 import pyarrow as pa
@@ -35,7 +36,12 @@ def select(session: Session, statement: s.Select) -> Result:
                 yield from pa.Table.from_arrays(arrays, schema=schema).to_batches()
 
     batches = stream()
-    return Result.streaming(pa.RecordBatchReader.from_batches(next(batches), batches))
+    schema, head = next(batches), list(islice(batches, 2))
+    result = Result.streaming(pa.RecordBatchReader.from_batches(schema, chain(head, batches)))
+    if len(head) < 2:
+        # A short result is whole already: it holds no transaction open at the origin, and can be read again.
+        result.to_arrow()
+    return result
 
 
 def explain(session: Session, query: str) -> Result:
