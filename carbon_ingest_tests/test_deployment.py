@@ -90,10 +90,12 @@ def test_ranges_fan_out_to_celery_and_a_killed_worker_loses_nothing(deployed, tm
         shop.origin("UPDATE orders SET amount = 0 WHERE id % 1000 = 1; SELECT pg_advisory_unlock_all()")
         assert copying.result(200)["status"] == "copied"
     shop.assert_equal()
-    assert len(shop.iceberg().snapshots()) == 1 and shop.said("Workers read 5 of 6 ranges")
+    # The dead worker takes with it the range that it was reading, and any that it had been sent ahead.
+    (by_workers,) = map(int, re.findall(r"Workers read (\d) of 6 ranges", str(shop.notices)))
+    assert len(shop.iceberg().snapshots()) == 1 and 0 < by_workers < 6
     with open_instance(shop.planes.settings) as instance:
         (run,) = instance.get_runs(RunsFilter(job_name="read_ranges"))
-        assert run.is_finished and len(instance.all_logs(run.run_id, DagsterEventType.STEP_SUCCESS)) == 6
+        assert run.is_finished and len(instance.all_logs(run.run_id, DagsterEventType.STEP_SUCCESS)) == 1 + by_workers
 
 
 def owner_of(client_port, workers):
