@@ -12,6 +12,8 @@ from carbon_ingest.errors import RefusedError
 from carbon_ingest.model.access import Actor, Holdings, Privilege, Securable, decide_privilege
 from carbon_ingest.model.names import ADMINS
 
+Need = tuple[Actor, Privilege, Securable]
+
 _GROUPS = (
     sa.select(principals.c.id, principals.c.name)
     .join(memberships, memberships.c.group_id == principals.c.id)
@@ -48,6 +50,11 @@ def check(db: sa.Connection, actor: Actor, privilege: Privilege, securable: Secu
 def require(db: sa.Connection, actor: Actor, privilege: Privilege, securable: Securable, action: str) -> None:
     """Like `check`, and records the allowed action too, in the caller's transaction."""
     record(db, actor, action, securable, check(db, actor, privilege, securable, action))
+
+
+def require_all(db: sa.Connection, needs: Iterable[Need], action: str) -> None:
+    for actor, privilege, securable in needs:
+        require(db, actor, privilege, securable, action)
 
 
 def record(db: sa.Connection, actor: Actor, action: str, securable: Securable | str, reason: str) -> None:

@@ -2,11 +2,10 @@
 
 import sqlalchemy as sa
 
-from carbon_ingest.control import access, connections, principals, securables
+from carbon_ingest.control import connections, principals, securables
+from carbon_ingest.control.access import Need
 from carbon_ingest.model.access import Actor, Kind, Privilege, Securable
 from carbon_ingest.model.value import Value
-
-Need = tuple[Actor, Privilege, Securable]
 
 
 class ForeignDatabase(Value):
@@ -21,8 +20,8 @@ def table(db: sa.Connection, database: Securable, schema: str, name: str) -> Sec
 def owners_way(db: sa.Connection, actor: Actor, database: Securable) -> Need:
     """A foreign database reaches its origin on its owner's right to the connection."""
     document = securables.document(db, database.id, ForeignDatabase)
-    owner = actor if actor.id == database.owner_id else principals.actor_by_id(db, database.owner_id, actor.name)
-    assert document is not None and owner is not None
+    assert document is not None
+    owner = principals.owner_of(db, database, actor)
     return owner, Privilege.USE_CONNECTION, connections.bound(db, document.connection_id, document.connection)
 
 
@@ -33,11 +32,6 @@ def way_to(db: sa.Connection, actor: Actor, gate: Securable) -> tuple[Securable,
     database = next(link for link in gate.chain() if link.kind is Kind.FOREIGN_DATABASE)
     owners = owners_way(db, actor, database)
     return owners[2], [(actor, Privilege.SELECT, gate), owners]
-
-
-def require_all(db: sa.Connection, needs: list[Need], action: str) -> None:
-    for actor, privilege, securable in needs:
-        access.require(db, actor, privilege, securable, action)
 
 
 def mirror(db: sa.Connection, database: Securable, found: dict[str, list[str]]) -> tuple[int, int]:

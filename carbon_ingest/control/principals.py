@@ -44,6 +44,13 @@ def actor_by_id(db: sa.Connection, principal_id: str, via: str | None = None) ->
     return Actor(row.id, row.name, workspace, via) if row and workspace else None
 
 
+def owner_of(db: sa.Connection, securable: Securable, asker: Actor) -> Actor:
+    """The owner, acting at the asker's request."""
+    owner = asker if asker.id == securable.owner_id else actor_by_id(db, securable.owner_id, asker.name)
+    assert owner is not None
+    return owner
+
+
 def find(db: sa.Connection, workspace: Securable, name: str) -> Principal | None:
     query = principals.select().where(principals.c.workspace_id == workspace.id, principals.c.name == name)
     row = db.execute(query).first()

@@ -5,8 +5,8 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 from carbon_ingest.control import access, connections, foreign, principals, registry, securables, vending
+from carbon_ingest.control.access import Need
 from carbon_ingest.control.database import Db
-from carbon_ingest.control.foreign import Need
 from carbon_ingest.errors import AlreadyExistsError, NotFoundError, RefusedError
 from carbon_ingest.items.planes import Planes
 from carbon_ingest.items.run import Run
@@ -34,8 +34,7 @@ class Rights:
 
     def ticket(self, db: Db, run_id: str, action: str | None = None) -> Ticket:
         """Checks and records each right."""
-        for actor, privilege, securable in reversed(self.needs):
-            access.require(db, actor, privilege, securable, action or self.action)
+        access.require_all(db, reversed(self.needs), action or self.action)
         return vending.issue(db, run_id, self.reader, self.connection, self.needs)
 
 
@@ -56,8 +55,7 @@ def through_owner(
 ) -> Rights:
     """The actor needs the privilege on what is owned; the origin is read by its owner."""
     access.check(db, actor, privilege, owned, action)
-    owner = actor if actor.id == owned.owner_id else principals.actor_by_id(db, owned.owner_id, actor.name)
-    assert owner is not None
+    owner = principals.owner_of(db, owned, actor)
     connection, needs = _way_to(db, owner, source)
     return Rights(action, actor, owner, connection, [*needs, (actor, privilege, owned)])
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
-from carbon_ingest.control import connections, foreign, registry, securables
+from carbon_ingest.control import access, connections, foreign, registry, securables
 from carbon_ingest.control.database import Db
 from carbon_ingest.errors import RefusedError, UsageError
 from carbon_ingest.items.descriptor import provenance_of
@@ -47,7 +47,7 @@ class Stored:
 class Remote:
     reference: Reference
     connection: Securable
-    needs: list[foreign.Need]
+    needs: list[access.Need]
     provenance: tuple[Provenance, ...]
     columns: list[Column] = field(default_factory=list)
     relation: Relation = field(init=False)
@@ -66,7 +66,7 @@ def resolve(db: Db, actor: Actor, reference: Reference, action: str) -> Stored |
         _, item = registry.authorised(db, actor, table_name(reference.name), Privilege.SELECT, action)
         return Stored(reference, item, provenance_of(db, item))
     connection, needs = foreign.way_to(db, actor, gate)
-    foreign.require_all(db, needs, action)
+    access.require_all(db, needs, action)
     if reference.version is not None or reference.moment:
         raise RefusedError(f"{dotted(*reference.name)} is at an origin, which keeps no history.", "Query a copy of it.")
     address = connections.options_of(db, connection.id).address

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Self
 
-from carbon_ingest.control import foreign, runs, vending
+from carbon_ingest.control import access, foreign, runs, vending
 from carbon_ingest.errors import CarbonError, PassingError, StorageError
 from carbon_ingest.items.planes import Planes
 from carbon_ingest.items.run import Run
@@ -120,7 +120,7 @@ def visiting(planes: Planes, observer: Observer, actor: Actor, gate: Securable, 
     with Run.brief(planes, observer) as run:
         with planes.control.transaction() as db:
             connection, needs = foreign.way_to(db, actor, gate)
-            foreign.require_all(db, needs, action)
+            access.require_all(db, needs, action)
             ticket = vending.issue(db, run.id, actor, connection, needs)
         with Visit(run, ticket) as visit:
             yield visit
