@@ -7,6 +7,9 @@ from typing import Any
 _HOMES = {
     "connect": "door.client",
     "Client": "door.client",
+    "load_item_for_consumption": "door.client",
+    "LoadedItem": "items.loaded",
+    "ItemIOManager": "orchestration.io_manager",
     "Result": "model.result",
     "CarbonError": "errors",
     "CredentialVendingResource": "orchestration.resources",

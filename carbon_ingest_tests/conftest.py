@@ -8,7 +8,9 @@ from itertools import count
 import pytest
 from hypothesis import HealthCheck, settings
 
-for _name in [name for name in os.environ if name.startswith(("CARBON_", "PG", "PYICEBERG_", "AWS_", "DAGSTER_"))]:
+for _name in [
+    name for name in os.environ if name.startswith(("CARBON_", "PG", "PYICEBERG_", "AWS_", "DAGSTER_", "OPENLINEAGE"))
+]:
     del os.environ[_name]
 os.environ |= {"AWS_EC2_METADATA_DISABLED": "true", "DAGSTER_DISABLE_TELEMETRY": "1", "NO_PROXY": "127.0.0.1,localhost"}
 

@@ -17,6 +17,16 @@ SetOptions | ALTER TABLE t SET (key = (a, "B"), "B".type = 'string', lookback '1
 SetQuery | ALTER TABLE t SET QUERY SELECT a FROM s.p.t
 RenameTable | ALTER TABLE t RENAME TO u
 SetOwner | ALTER TABLE t OWNER TO analyst
+SetReadRoute | ALTER TABLE t SET READ ROUTE ORIGIN
+ShowLineage | SHOW LINEAGE FOR t AS MERMAID
+CreateContract | CREATE CONTRACT c OPTIONS (counterparty 'Acme', purposes 'a, B', expires '2030-01-01', retention '1 year')
+CreateContract | CREATE CONTRACT c FROM ODRL '{"assigner":"https://a.example","odrl:target":{"@id":"x"},"permission":[]}' OPTIONS (transfer_id 't')
+SetContract | ALTER CONNECTION shop SET CONTRACT c
+DropContract | DROP CONTRACT IF EXISTS c
+ShowContracts | SHOW CONTRACTS
+!takes a date | CREATE CONTRACT c OPTIONS (counterparty 'Acme', expires '31/01/2030')
+!takes purposes | CREATE CONTRACT c OPTIONS (counterparty 'Acme', purposes ' ')
+!Unknown option | CREATE CONTRACT c FROM ODRL '{"permission": []}' OPTIONS (purposes 'anything')
 ShowCopies | SHOW COPIES
 ShowCreateTable | SHOW CREATE TABLE t
 Explain | EXPLAIN REFRESH TABLE t

@@ -1,11 +1,8 @@
 """The code location: jobs, assets, schedules, sensors and checks."""
 
-import json
 import runpy
-import threading
 import time
 from datetime import UTC, datetime, timedelta
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import dagster as dg
 import pytest
@@ -16,6 +13,7 @@ from carbon_ingest.orchestration import schedules
 from carbon_ingest.orchestration.checks import staleness
 from carbon_ingest.orchestration.instance import open_instance
 from carbon_ingest.origin.throwaway import free_port
+from carbon_ingest_tests.support.processes import collecting
 from carbon_ingest_tests.support.shop import COPY, fails
 from carbon_ingest_tests.test_copy import OPS
 from carbon_ingest_tests.test_resume import kill
@@ -35,19 +33,9 @@ def instance(shop):
 
 @pytest.fixture
 def alerts(shop):
-    received = []
-
-    class Hook(BaseHTTPRequestHandler):
-        def do_POST(self):
-            received.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
-            self.send_response(204)
-            self.end_headers()
-
-    with HTTPServer(("127.0.0.1", 0), Hook) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        shop.configure(alert_url=f"http://127.0.0.1:{server.server_port}/hook")
+    with collecting() as (url, received):
+        shop.configure(alert_url=f"{url}/hook")
         yield received
-        server.shutdown()
 
 
 def tick(name, instance, cursor=None):
@@ -189,7 +177,7 @@ def test_freshness(shop, instance):
     assert [event.passed for event in first.asset_events] == [True] and not tick(
         "freshness", instance, first.cursor
     ).asset_events
-    item = carbon_ingest.ItemDescriptorResource().item(shop.one("DESCRIBE DETAIL orders")["descriptor"]["id"])
+    item, _ = carbon_ingest.ItemDescriptorResource().resolve(shop.one("DESCRIBE DETAIL orders")["descriptor"]["id"])
     for schedule, hours in ((Schedule(every_minutes=60), 2), (Schedule(cron="0 * * * *"), 2), (None, 24)):
         fresh, stale = (item.published.as_of + timedelta(hours=each) for each in (hours - 1, hours + 0.1))
         assert not staleness(item, schedule, fresh) and staleness(item, schedule, stale)

@@ -16,6 +16,7 @@ from carbon_ingest.cli.shell import Highlighter, Suggestions
 from carbon_ingest.door.commands import COMMANDS
 from carbon_ingest.door.door import HANDLERS, handler_of
 from carbon_ingest.errors import CarbonError
+from carbon_ingest.items.requests import WriteItem
 from carbon_ingest.model.names import quote
 from carbon_ingest.model.secret import Secret
 from carbon_ingest.sql import lexicon, parser
@@ -45,7 +46,7 @@ def test_a_refusal_explains_and_repeats_no_secret(words, text):
 
 def test_every_grammar_has_a_handler_and_a_case():
     kinds = {kind for _, kind in PATTERNS}
-    assert kinds | set(COMMANDS.values()) == set(HANDLERS)
+    assert kinds | {*COMMANDS.values(), WriteItem} == set(HANDLERS)
     assert all(callable(handler_of(kind)) for kind in HANDLERS)
     assert {kind.__name__ for kind in kinds} == {kind for kind, _ in ACCEPTED}
 
@@ -89,7 +90,7 @@ def test_a_damaged_statement_never_crashes_the_parser_or_the_shell(case, at, jun
 def test_completion_of_keywords_options_and_names(shop):
     shop.orders(1)
     for typed, offered in {
-        "SHOW COPIES; show con": ["CONNECTIONS"],
+        "SHOW COPIES; show con": ["CONNECTIONS", "CONTRACTS"],
         "ALTER TABLE t SET (str": ["strategy"],
         "TEST CONNECTION sh": ["shop"],
         "CREATE TABLE t AS SELECT * FROM shop.public.o": ["orders"],

@@ -1,5 +1,6 @@
 """Arguments in, results out, and every error rendered once."""
 
+import signal
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -8,7 +9,7 @@ import typer
 
 from carbon_ingest.cli import secrets
 from carbon_ingest.cli.options import ActingAs, FormatOption, Purpose, Workspace, open_client
-from carbon_ingest.cli.output import Format, report, run_script
+from carbon_ingest.cli.output import Format, report, run_script, show
 from carbon_ingest.errors import CancelledError, CarbonError, UsageError
 from carbon_ingest.settings import load_settings
 from carbon_ingest.sql.lexicon import MAX_SCRIPT_BYTES
@@ -60,6 +61,22 @@ def _read(file: Path | None) -> str:
             return source.read(MAX_SCRIPT_BYTES + 4).decode("utf-8-sig", "surrogateescape")
     except OSError as error:
         raise UsageError(f"Cannot read {file}: {error.strerror}.") from None
+
+
+@app.command()
+def export(
+    table: str,
+    file: Annotated[Path, typer.Argument(help="Ends with .parquet, .csv or .jsonl.")],
+    purpose: Purpose = None,
+    output: FormatOption = Format.TABLE,
+    workspace: Workspace = None,
+    acting_as: ActingAs = None,
+) -> None:
+    """Write a table to a file, with a manifest of its provenance and terms beside it."""
+    # So that a kill, like Ctrl-C, takes the unfinished file away.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with open_client(workspace, acting_as, purpose) as client:
+        show(client.export(table, file), output)
 
 
 @app.command()

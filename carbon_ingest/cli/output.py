@@ -3,18 +3,19 @@
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from enum import StrEnum
 from itertools import chain, zip_longest
-from typing import Any
 
 from carbon_ingest.door import rendering
 from carbon_ingest.door.client import Client
 from carbon_ingest.errors import CarbonError
-from carbon_ingest.model.result import Result
+from carbon_ingest.model.result import LINEAGE_COLUMNS, Result
 
 _CONTROL = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _WIDEST_ALIGNED = 100
+# Their first column is a picture, and is printed alone.
+_DRAWINGS = (LINEAGE_COLUMNS, ("mermaid",))
 
 
 class Format(StrEnum):
@@ -60,25 +61,27 @@ def show(result: Result, output: Format) -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
-def _cell(value: Any) -> list[str]:
-    return [""] if value is None else printable(rendering.as_text(value)).split("\n")
+def _cell(text: str | None) -> list[str]:
+    return printable(text or "").split("\n")
 
 
 def _table(result: Result) -> Iterator[str]:
     """Columns are as wide as the first batch needs, so that a long result need not be held."""
     if not result.columns:
         return
+    if result.columns in _DRAWINGS:
+        yield from (printable(str(row[result.columns[0]])) + "\n" for row in result)
+        return
     from rich.cells import cell_len
 
-    pieces = rendering.pieces(result)
+    numeric, pieces = rendering.numeric_columns(result), rendering.cells(result)
     first, count = next(pieces, []), 0
     columns = list(zip(result.columns, *first, strict=True))
     widths = [
         min(max(cell_len(line) for value in column for line in _cell(value)), _WIDEST_ALIGNED) for column in columns
     ]
-    numeric = [any(type(value) in (int, float) for value in column) for column in columns]
 
-    def lines(row: tuple[Any, ...]) -> Iterator[str]:
+    def lines(row: Sequence[str | None]) -> Iterator[str]:
         for cells in zip_longest(*map(_cell, row), fillvalue=""):
             gaps = (" " * (width - cell_len(cell)) for cell, width in zip(cells, widths, strict=True))
             padded = (

@@ -39,11 +39,13 @@ def allows(db: sa.Connection, actor: Actor, privilege: Privilege, securable: Sec
     return decide_privilege(holdings(db, actor, securable), privilege, securable).allowed
 
 
-def check(db: sa.Connection, actor: Actor, privilege: Privilege, securable: Securable, action: str) -> str:
-    """Why it is allowed. A denial is recorded and raised."""
+def check(
+    db: sa.Connection, actor: Actor, privilege: Privilege, securable: Securable, action: str, context: str = ""
+) -> str:
+    """Why it is allowed. A denial is recorded and raised, after any `context`."""
     decision = decide_privilege(holdings(db, actor, securable), privilege, securable)
     if not decision.allowed:
-        deny(actor, action, str(securable), decision.reason, decision.remedy)
+        deny(actor, action, str(securable), f"{context} {decision.reason}".lstrip(), decision.remedy)
     return decision.reason
 
 

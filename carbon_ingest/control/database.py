@@ -15,7 +15,7 @@ from carbon_ingest.errors import DeniedError, StorageError, UsageError
 from carbon_ingest.model.names import DEFAULT
 from carbon_ingest.settings import Settings
 
-REVISION = "0001"
+REVISION = "0002"
 _WRITER_LOCK = 0x6361_7262
 _BUSY_SECONDS = 30
 

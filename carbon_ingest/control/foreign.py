@@ -4,7 +4,9 @@ import sqlalchemy as sa
 
 from carbon_ingest.control import connections, principals, securables
 from carbon_ingest.control.access import Need
+from carbon_ingest.errors import NotFoundError
 from carbon_ingest.model.access import Actor, Kind, Privilege, Securable
+from carbon_ingest.model.copy import SchemaCopy, Source
 from carbon_ingest.model.value import Value
 
 
@@ -32,6 +34,16 @@ def way_to(db: sa.Connection, actor: Actor, gate: Securable) -> tuple[Securable,
     database = next(link for link in gate.chain() if link.kind is Kind.FOREIGN_DATABASE)
     owners = owners_way(db, actor, database)
     return owners[2], [(actor, Privilege.SELECT, gate), owners]
+
+
+def way_to_source(db: sa.Connection, actor: Actor, source: Source | SchemaCopy) -> tuple[Securable, list[Need]]:
+    if not isinstance(source, Source) or source.foreign_table_id is None:
+        return way_to(db, actor, connections.bound(db, source.connection_id, source.connection))
+    if gate := securables.by_id(db, source.foreign_table_id):
+        return way_to(db, actor, gate)
+    raise NotFoundError(
+        f"The foreign table {source} is gone.", "Point the copy at another with ALTER TABLE ... SET QUERY."
+    )
 
 
 def mirror(db: sa.Connection, database: Securable, found: dict[str, list[str]]) -> tuple[int, int]:

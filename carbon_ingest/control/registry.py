@@ -7,6 +7,7 @@ import sqlalchemy as sa
 
 from carbon_ingest.control import access, securables
 from carbon_ingest.control.tables import ranges
+from carbon_ingest.errors import AlreadyExistsError, NotFoundError
 from carbon_ingest.model.access import Actor, Kind, Privilege, Securable
 from carbon_ingest.model.checkpoint import FinishedRange
 from carbon_ingest.model.copy import SchemaCopy
@@ -42,6 +43,26 @@ def live(db: sa.Connection, actor: Actor, name: TableName, action: str) -> tuple
     return found
 
 
+def by_id(db: sa.Connection, actor: Actor, item_id: str) -> tuple[Securable, Item]:
+    """A live table of the actor's workspace, whatever it is called now."""
+    table = securables.by_id(db, item_id)
+    is_ours = table and table.kind is Kind.TABLE and not table.is_foreign and table.workspace.id == actor.workspace.id
+    if table and is_ours and (found := item(db, item_id)).state is State.LIVE:
+        return table, found
+    raise gone()
+
+
+def exists(found: Item) -> AlreadyExistsError:
+    update = "REFRESH TABLE" if found.is_refreshable else "MERGE"
+    return AlreadyExistsError(
+        f"The table {found.table} already exists.", f"Use {update} to update it, or IF NOT EXISTS to leave it."
+    )
+
+
+def gone() -> NotFoundError:
+    return NotFoundError("An item that was loaded has since been dropped, or is another workspace's.", "Load it again.")
+
+
 def authorised(
     db: sa.Connection, actor: Actor, name: TableName, privilege: Privilege, action: str
 ) -> tuple[Securable, Item]:
@@ -57,6 +78,12 @@ def in_schema(db: sa.Connection, parent: Securable) -> dict[Securable, Item]:
 def in_workspace(db: sa.Connection, workspace: Securable) -> dict[Securable, Item]:
     schemas = securables.children(db, workspace, Kind.SCHEMA)
     return {securable: each for parent in schemas for securable, each in in_schema(db, parent).items()}
+
+
+def made_from(db: sa.Connection, workspace: Securable, source_id: str) -> list[Item]:
+    """The items, dropped or not, whose rows came from this item or connection, by however many steps."""
+    found = map(Item.model_validate_json, securables.mentioning(db, workspace, source_id))
+    return [each for each in found if each.published and each.id != source_id and source_id in dict(each.imports)]
 
 
 def schema_copies(db: sa.Connection, workspace: Securable) -> dict[Securable, SchemaCopy]:

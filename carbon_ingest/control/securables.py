@@ -22,7 +22,9 @@ _UPDATE = securables.update().where(securables.c.id == sa.bindparam("target"))
 
 
 def _live_name(kind: Kind, name: str, parent: Securable | None) -> str:
-    """Warehouse schemas hang from the workspace too, but in a name space apart from connections."""
+    """Warehouse schemas and contracts hang from the workspace too, but in name spaces apart from connections."""
+    if kind is Kind.CONTRACT:
+        return f"contract/{name}"
     in_warehouse = kind is Kind.SCHEMA and parent is not None and parent.kind is Kind.WORKSPACE
     return f"{WAREHOUSE}/{name}" if in_warehouse else f"/{name}"
 
@@ -121,3 +123,9 @@ def drop(db: sa.Connection, securable_id: str) -> None:
     """Frees the name and forgets the grants. The row stays, for provenance."""
     db.execute(grants.delete().where(grants.c.securable_id == securable_id))
     db.execute(_UPDATE, {"target": securable_id, "live_name": None})
+
+
+def mentioning(db: sa.Connection, workspace: Securable, securable_id: str) -> list[str]:
+    """The documents of the tables, dropped or not, that have this id anywhere in them."""
+    query = sa.select(securables.c.document).filter_by(workspace_id=workspace.id, kind=Kind.TABLE)
+    return list(db.execute(query.where(securables.c.document.contains(securable_id))).scalars())

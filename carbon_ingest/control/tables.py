@@ -165,3 +165,22 @@ ledger = Table(
     Index("ledger_workspace", "workspace_id", "id"),
     Index("ledger_principal", "principal_id", "id"),
 )
+
+# A contract on a connection or a table. It outlives both, since what was made of their rows may.
+attachments = Table(
+    "attachments",
+    metadata,
+    Column("securable_id", Text, ForeignKey("securables.id"), primary_key=True),
+    Column("contract_id", Text, ForeignKey("securables.id"), primary_key=True, index=True),
+)
+
+uses = Table(
+    "uses",
+    metadata,
+    Column("item_id", Text, ForeignKey("securables.id"), primary_key=True),
+    Column("kind", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+    Column("principal", Text, primary_key=True),
+    Column("snapshot_id", BigInteger),
+    Column("at", Double, nullable=False),
+)

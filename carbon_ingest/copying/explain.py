@@ -10,7 +10,7 @@ from carbon_ingest.copying.gather import readers_of
 from carbon_ingest.copying.plan import CopyPlan, make_plan
 from carbon_ingest.copying.rights import rights_of
 from carbon_ingest.copying.steps import CopyRun
-from carbon_ingest.items import upkeep
+from carbon_ingest.items import inputs, upkeep
 from carbon_ingest.items.visit import Visit
 from carbon_ingest.model.names import quote
 from carbon_ingest.origin import changes, ranges
@@ -41,7 +41,7 @@ def _plan(visit: Visit, plan: CopyPlan) -> Iterator[tuple[str, str]]:
     if plan.target.item_id:
         with planes.control.reading() as db:
             item = registry.item(db, plan.target.item_id)
-        table = planes.lake(item.catalog).open(item)
+        table = inputs.table_of(planes, item)
         if not plan.target.full:
             upkeep.refuse_foreign_change(item, table)
         published = upkeep.current(item, table)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
-from carbon_ingest.control import access, connections, foreign, principals, registry, securables, vending
+from carbon_ingest.control import access, connections, contracts, foreign, principals, registry, securables, vending
 from carbon_ingest.control.access import Need
 from carbon_ingest.control.database import Db
 from carbon_ingest.errors import AlreadyExistsError, NotFoundError, RefusedError
@@ -40,7 +40,7 @@ class Rights:
 
 def definition_of(item: Item) -> CopyDefinition:
     if item.definition is None or not item.is_copy:
-        raise RefusedError(f"{item.table} is not a copy of an origin.", "See SHOW COPIES.")
+        raise RefusedError(f"{item.table} is not a copy of an origin.", "See SHOW COPIES, and SHOW LINEAGE.")
     return item.definition
 
 
@@ -51,36 +51,31 @@ def schema_copy_of(db: Db, schema: Securable) -> SchemaCopy:
 
 
 def through_owner(
-    db: Db, actor: Actor, action: str, privilege: Privilege, owned: Securable, source: Source | SchemaCopy
+    db: Db, actor: Actor, action: str, privilege: Privilege | None, owned: Securable, source: Source | SchemaCopy
 ) -> Rights:
-    """The actor needs the privilege on what is owned; the origin is read by its owner."""
-    access.check(db, actor, privilege, owned, action)
+    """The actor needs the privilege, if any, on what is owned; the origin is read by its owner."""
+    own = [(actor, privilege, owned)] if privilege else []
+    for need in own:
+        access.check(db, *need, action)
     owner = principals.owner_of(db, owned, actor)
-    connection, needs = _way_to(db, owner, source)
-    return Rights(action, actor, owner, connection, [*needs, (actor, privilege, owned)])
-
-
-def _way_to(db: Db, reader: Actor, source: Source | SchemaCopy) -> tuple[Securable, list[Need]]:
-    if not isinstance(source, Source) or source.foreign_table_id is None:
-        return foreign.way_to(db, reader, connections.bound(db, source.connection_id, source.connection))
-    if table := securables.by_id(db, source.foreign_table_id):
-        return foreign.way_to(db, reader, table)
-    raise NotFoundError(
-        f"The foreign table {source} is gone.", "Point the copy at another with ALTER TABLE ... SET QUERY."
-    )
+    connection, needs = foreign.way_to_source(db, owner, source)
+    return Rights(action, actor, owner, connection, [*needs, *own])
 
 
 def rights_of(db: Db, order: Order) -> Rights:
     actor = principals.actor(db, order.workspace, order.principal, order.via)
+    if (new := order.definition or order.schema_copy) and new.options.contract:
+        contracts.get(db, actor.workspace, new.options.contract)
     if order.definition:
         source = order.definition.source
         schema = registry.schema(db, actor, order.schema_name, "CREATE TABLE")
-        connection, needs = _way_to(db, actor, source)
+        connection, needs = foreign.way_to_source(db, actor, source)
         return Rights("CREATE TABLE", actor, actor, connection, [*needs, (actor, Privilege.CREATE_TABLE, schema)])
     if order.table is not None:
         table, item = registry.live(db, actor, order.target, "REFRESH")
         access.check(db, actor, Privilege.MODIFY, table, "REFRESH")
         source = definition_of(item).source
+        contracts.check_in_force(actor, "REFRESH", table, contracts.of_item(db, item))
         return through_owner(db, actor, "REFRESH", Privilege.MODIFY, table, source)
     if (asked := order.schema_copy) is None:
         schema = registry.schema(db, actor, order.schema_name, "REFRESH")
@@ -103,7 +98,7 @@ def rights_of(db: Db, order: Order) -> Rights:
 
 @contextmanager
 def owners_visits(
-    planes: Planes, observer: Observer, actor: Actor, action: str, privilege: Privilege
+    planes: Planes, observer: Observer, actor: Actor, action: str, privilege: Privilege | None
 ) -> Iterator[Callable[[Securable, Item], Visit]]:
     """Gives a visit to a copy's origin, on its owner's rights. Copies that follow one another share links."""
     with Run.brief(planes, observer) as run, ExitStack() as stack:

@@ -4,14 +4,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 
-from carbon_ingest.control import access, connections, credentials, principals, registry, runs, securables
+from carbon_ingest.control import access, connections, contracts, credentials, principals, registry, runs, securables
 from carbon_ingest.control.database import Db
 from carbon_ingest.copying import targets
 from carbon_ingest.copying.fanout import Scatter
 from carbon_ingest.copying.load import Load
-from carbon_ingest.copying.phantoms import settle
 from carbon_ingest.copying.plan import CopyPlan, Outcome, Target, Work, make_plan
-from carbon_ingest.copying.registration import register
 from carbon_ingest.copying.rights import definition_of, rights_of
 from carbon_ingest.errors import (
     CancelledError,
@@ -20,17 +18,22 @@ from carbon_ingest.errors import (
     DeniedError,
     NotFoundError,
     OutcomeUnknownError,
+    RefusedError,
 )
+from carbon_ingest.items import openlineage
 from carbon_ingest.items.alerts import alert
+from carbon_ingest.items.phantoms import settle
 from carbon_ingest.items.planes import Planes
+from carbon_ingest.items.registration import register
 from carbon_ingest.items.run import Run
 from carbon_ingest.items.visit import Vend, Visit
 from carbon_ingest.model.access import Kind
 from carbon_ingest.model.checkpoint import FinishedRange
 from carbon_ingest.model.connection import Ticket
+from carbon_ingest.model.contract import ending
 from carbon_ingest.model.copy import Order, SchemaCopy
 from carbon_ingest.model.item import Item, LastRun, State
-from carbon_ingest.model.names import WAREHOUSE, TableName, dotted, namespace
+from carbon_ingest.model.names import TableName, namespace
 from carbon_ingest.model.observer import Observer
 from carbon_ingest.model.value import digest
 from carbon_ingest.origin import inspect
@@ -168,7 +171,7 @@ def _register(run: CopyRun, ticket: Ticket, plan: CopyPlan, stamp: str) -> Item 
         resume_key=key,
         created_at=datetime.now(UTC),
     )
-    item, is_ours = register(run, owner, blank)
+    item, is_ours = register(run, owner, blank, plan.definition.options.contract)
     return item if is_ours else targets.already_there(run.order, item)
 
 
@@ -203,6 +206,10 @@ def _load(run: CopyRun, visit: Visit, plan: CopyPlan, on_range: Callable[[Finish
     if item is None:
         raise NotFoundError(f"The table {target.table} was dropped meanwhile.")
     definition = definition_of(item)
+    with run.control.reading() as db:
+        # One table of a schema copy, or a run that waited, may have outlived a contract.
+        if ended := ending(contracts.of_item(db, item), datetime.now(UTC)):
+            raise RefusedError(*ended)
     if definition.source.connection_id != visit.ticket.connection_id:
         raise ConflictError(f"{target.table} was given another source meanwhile.", "Run the statement again.")
     # The run that we waited for, or an ALTER, may have changed the definition.
@@ -252,6 +259,9 @@ def compensate_if_phantom(
             securables.write(db, schema.id, copy.but(complete=True))
         runs.end(db, run.id)
     if isinstance(error, Exception) and not isinstance(error, CancelledError) and (failed or order.table is None):
-        subject = dotted(WAREHOUSE, order.schema_name, *filter(None, [order.table]))
-        alert(run.planes.settings, "run_failed", subject, note, run.id)
+        alert(run.planes.settings, "run_failed", order.subject, note, run.id)
+    done = [str(each.item_id) for each in final.values() if each.status not in ("failed", "skipped")]
+    openlineage.ended(
+        run.planes, order.lineage_job, run.id, done, None if done and not failed and order.table else error
+    )
     return sorted(final.values(), key=lambda outcome: outcome.table.name)

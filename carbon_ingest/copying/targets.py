@@ -6,7 +6,7 @@ from carbon_ingest.control import principals, registry, securables
 from carbon_ingest.control.database import Db
 from carbon_ingest.copying.plan import Outcome, Target
 from carbon_ingest.copying.rights import definition_of, schema_copy_of
-from carbon_ingest.errors import AlreadyExistsError, RefusedError
+from carbon_ingest.errors import RefusedError
 from carbon_ingest.model.access import Kind, Securable
 from carbon_ingest.model.copy import CopyDefinition, Order, SchemaCopy, Source
 from carbon_ingest.model.item import Item, State
@@ -28,14 +28,7 @@ def skipped(item: Item, note: str = "it already exists") -> Outcome:
 def already_there(order: Order, item: Item) -> Outcome:
     if order.if_not_exists or order.table is None:
         return skipped(item)
-    raise exists(item)
-
-
-def exists(item: Item) -> AlreadyExistsError:
-    update = "REFRESH TABLE" if item.is_copy else "MERGE"
-    return AlreadyExistsError(
-        f"The table {item.table} already exists.", f"Use {update} to update it, or IF NOT EXISTS to leave it."
-    )
+    raise registry.exists(item)
 
 
 def _refresh(order: Order, item: Item) -> Target:

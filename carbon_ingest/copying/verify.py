@@ -16,10 +16,10 @@ from carbon_ingest.copying.gather import readers_of
 from carbon_ingest.copying.plan import CopyPlan, Target, make_plan
 from carbon_ingest.copying.rights import definition_of
 from carbon_ingest.errors import RefusedError
-from carbon_ingest.items import upkeep
+from carbon_ingest.items import inputs, upkeep
 from carbon_ingest.items.visit import Visit
-from carbon_ingest.lake import files
 from carbon_ingest.lake.engine import engine
+from carbon_ingest.lake.faults import FilesFailed
 from carbon_ingest.lake.hashing import row_hashes
 from carbon_ingest.lake.spill import Spill, by_number
 from carbon_ingest.lake.table import LakeTable
@@ -27,9 +27,10 @@ from carbon_ingest.model.checkpoint import Part, Range
 from carbon_ingest.model.item import Item, Published
 from carbon_ingest.model.names import quote
 from carbon_ingest.model.text import spelled
-from carbon_ingest.origin import inspect, ranges
+from carbon_ingest.origin import changes, inspect, ranges
 from carbon_ingest.origin.connect import Link
 from carbon_ingest.origin.instant import Instant, instant
+from carbon_ingest.origin.read import Reader
 from carbon_ingest.origin.witness import Witness
 
 NAMED_KEYS = 10
@@ -53,9 +54,10 @@ class Verdict:
     columns: list[str] = field(default_factory=list)
 
 
-def verify(visit: Visit, item: Item) -> Verdict:
+def verify(visit: Visit, item: Item, *, named: bool, may_count: bool = False) -> Verdict:
+    """`named` finds the first keys that differ. With `may_count`, no row is read if counting them settles it."""
     definition = definition_of(item)
-    table = visit.run.planes.lake(item.catalog).open(item)
+    table = inputs.table_of(visit.run.planes, item)
     published = upkeep.current(item, table) or item.published
     assert published is not None
     visit.reserve(1)
@@ -70,14 +72,16 @@ def verify(visit: Visit, item: Item) -> Verdict:
             if different := sorted({name for name, _ in stored ^ wanted}):
                 foreign = table.foreign_change(item.published)
                 return Verdict(cause=f"{WRONG}: another writer {foreign}" if foreign else CHANGED, columns=different)
-            return _Comparison(visit, now, plan, table, published).verdict(table.foreign_change(item.published))
+            comparison, foreign = _Comparison(visit, now, plan, table, published), table.foreign_change(item.published)
+            counted = comparison.by_counting() if may_count and not foreign else None
+            return counted or comparison.verdict(foreign, named=named)
 
 
 class _Comparison:
     def __init__(self, visit: Visit, now: Instant, plan: CopyPlan, table: LakeTable, published: Published) -> None:
         self.visit, self.now, self.plan, self.planes = visit, now, plan, visit.run.planes
         self.readers = readers_of(plan, self.planes.settings.fanout_min_rows)
-        self.layout, self.parts = table.layout(self.planes.batch_bytes(self.readers)), table.parts()
+        self.snapshot, self.batch_bytes = inputs.snapshot_of(table), self.planes.batch_bytes(self.readers)
         self.published, self.checkpoint = published, published.checkpoint
         self.doubt = methods.value_doubt(plan, published)
         if self.checkpoint and not self.doubt:
@@ -88,7 +92,30 @@ class _Comparison:
             self.doubt = self.doubt or "its rows can come into view without being written"
         self._lock = threading.Lock()
 
-    def verdict(self, foreign_change: str | None) -> Verdict:
+    def by_counting(self) -> Verdict | None:
+        """Rows from before the horizon are ones that we hold. If all rows are, and none is gone, we hold them all."""
+        relation, options = self.plan.relation, self.plan.definition.options
+        if (
+            self.doubt
+            or not self.checkpoint
+            or options.by_cursor
+            or self.plan.scan.leaves.keys() != self.checkpoint.slots.keys()
+        ):
+            return None
+        young, counts = changes.written_since(self.checkpoint.horizon), list[tuple[int, int]]()
+
+        def count(link: Link, spans: Iterator[Range]) -> None:
+            reader = Reader(link, self.plan.scan, self.batch_bytes)
+            counts.extend([reader.count(span, young) for span in spans])
+
+        spans = ranges.divide(relation, self.readers, self.planes.settings.fanout_min_rows)
+        share(self.visit, self.now, self.readers, spans, count)
+        if sum(total for total, _ in counts) != self.published.rows and not options.keeps_deleted:
+            return Verdict(cause=CHANGED)
+        # A row may have been written with the values that it had, or behind a transaction that was open.
+        return None if any(fresh for _, fresh in counts) else Verdict()
+
+    def verdict(self, foreign_change: str | None, *, named: bool) -> Verdict:
         verdict, old_and_missing = Verdict(), 0
         expected = max(self.plan.relation.estimated_rows, self.published.rows)
         first = np.empty(0, np.int64)
@@ -126,6 +153,7 @@ class _Comparison:
                 verdict.cause = WRONG
             else:
                 verdict.cause = f"either the origin has changed or {WRONG}: {self.doubt}" if self.doubt else CHANGED
+        if len(first) and named:
             self._name(first, verdict)
         return verdict
 
@@ -140,7 +168,7 @@ class _Comparison:
         )
 
         def work(link: Link, tasks: Iterator[Range | Part | None]) -> None:
-            witness = Witness(link, self.plan.scan, horizon, self.layout.batch_bytes)
+            witness = Witness(link, self.plan.scan, horizon, self.batch_bytes)
             with engine(0, self.planes.scratch) as db:
 
                 def reduced(rows: pa.Table, sides: Sides) -> Any:
@@ -151,8 +179,7 @@ class _Comparison:
 
                 def results(task: Range | Part | None) -> Iterator[Any]:
                     if isinstance(task, Part):
-                        live = files.every_row(task) - files.deleted_rows(self.layout, task)
-                        tables = files.read(self.layout, task, live, names)
+                        tables = self.snapshot.read(names, [task])
                         return (reduced(rows, np.full(len(rows), _COPY, "i1")) for rows in tables)
                     # The rows of a leaf that came later may be of any age.
                     new = bool(task and self.checkpoint and task.leaf not in self.checkpoint.slots)
@@ -162,8 +189,8 @@ class _Comparison:
                     collect(result)
 
         try:
-            share(self.visit, self.now, self.readers, [*spans, *self.parts], work)
-        except (OSError, pa.ArrowInvalid) as error:
+            share(self.visit, self.now, self.readers, [*spans, *self.snapshot.parts()], work)
+        except (FilesFailed, pa.ArrowInvalid) as error:
             hint = f"REFRESH TABLE {self.plan.target.table} FULL copies it anew."
             raise RefusedError(f"A file of the copy cannot be read: {error}", hint) from None
 

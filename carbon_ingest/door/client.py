@@ -3,18 +3,22 @@
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Protocol, Self
+from typing import TYPE_CHECKING, Protocol, Self
 
 from pydantic import SecretStr
 
 from carbon_ingest.door import commands
+from carbon_ingest.items.requests import Freshness
 from carbon_ingest.model.observer import Observer
 from carbon_ingest.model.result import Result
 from carbon_ingest.settings import load_settings
 from carbon_ingest.sql.parser import Parsed, parse_script
 from carbon_ingest.sql.statements import Statement
+
+if TYPE_CHECKING:
+    from carbon_ingest.items.loaded import LoadedItem
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,24 @@ class Client:
     def script(self, text: str) -> Iterator[Result]:
         """Parses the whole text, then runs each statement as its result is asked for."""
         return map(self.run, parse_script(text))
+
+    def load(
+        self, consumer_id: str, item: str, *, freshness: Freshness = "eventual", purpose: str | None = None
+    ) -> "LoadedItem":
+        """The item, resolved and pinned. `consumer_id` is a label for the ledger and the lineage."""
+        from carbon_ingest.items import loaded
+
+        client = self._for(purpose)
+        return loaded.load(client.run, consumer_id, item, client._caller.purpose, freshness)
+
+    def export(self, table: str, file: str | Path, *, purpose: str | None = None) -> Result:
+        """Writes a .parquet, .csv or .jsonl file here, and its manifest beside it."""
+        from carbon_ingest.door.export import export
+
+        return export(self._for(purpose).run, table, Path(file).expanduser())
+
+    def _for(self, purpose: str | None) -> "Client":
+        return Client(self._transport, replace(self._caller, purpose=purpose or self._caller.purpose), self._observer)
 
     def set_credential(self, name: str, user: str, password: str) -> None:
         self.run(commands.SetCredential(name, user, SecretStr(password)))
@@ -101,3 +123,15 @@ def connect(
     from carbon_ingest.door.local import Local
 
     return Client(Local(settings), caller, observer)
+
+
+def load_item_for_consumption(
+    consumer_id: str,
+    item: str,
+    *,
+    workspace: str | None = None,
+    freshness: Freshness = "eventual",
+    purpose: str | None = None,
+) -> "LoadedItem":
+    """`Client.load` on a client of its own, which lives as long as the item and its streams."""
+    return connect(workspace=workspace).load(consumer_id, item, freshness=freshness, purpose=purpose)

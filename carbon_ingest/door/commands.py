@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from pydantic import SecretStr
 
+from carbon_ingest.items.requests import ExportItem, LoadItem, ReadItem
 from carbon_ingest.sql.statements import Statement
 
 
@@ -46,7 +47,6 @@ class RevokeToken(Statement):
     id: str
 
 
-COMMANDS: dict[str, type[Statement]] = {
-    each.__name__: each
-    for each in (SetCredential, ListCredentials, RemoveCredential, RotateKey, CreateToken, ListTokens, RevokeToken)
-}
+_OF_SECRETS = (SetCredential, ListCredentials, RemoveCredential, RotateKey, CreateToken, ListTokens, RevokeToken)
+COMMANDS: dict[str, type[Statement]] = {each.__name__: each for each in (*_OF_SECRETS, LoadItem, ReadItem, ExportItem)}
+"""Those whose arguments are JSON."""

@@ -8,18 +8,19 @@ from typing import TYPE_CHECKING, Any
 from carbon_ingest.control import access, principals
 from carbon_ingest.door import commands as c
 from carbon_ingest.door.session import Session
-from carbon_ingest.errors import StorageError
+from carbon_ingest.errors import StorageError, UsageError
+from carbon_ingest.items import requests
 from carbon_ingest.items.planes import Planes
 from carbon_ingest.model.access import Actor, Privilege
-from carbon_ingest.model.copy import Order
 from carbon_ingest.model.names import quote
 from carbon_ingest.model.observer import Observer
 from carbon_ingest.model.result import Result
 from carbon_ingest.sql import statements as s
 
 if TYPE_CHECKING:
-    from carbon_ingest.orchestration.launch import Finished, Launcher
+    from carbon_ingest.orchestration.launch import Launcher
 
+MAX_PURPOSE_LENGTH = 128
 # By name, so that a statement imports only what it needs.
 HANDLERS: dict[type[s.Statement], str] = {
     s.CreateConnection: "connections.create",
@@ -35,7 +36,7 @@ HANDLERS: dict[type[s.Statement], str] = {
     s.Refresh: "copies.run",
     s.Explain: "copies.explain",
     s.Select: "queries.select",
-    s.ChangeRows: "queries.change",
+    s.ChangeRows: "derivations.change",
     s.CreateForeignDatabase: "foreign.create",
     s.RefreshForeignDatabase: "foreign.refresh",
     s.DropForeignDatabase: "foreign.drop",
@@ -69,6 +70,16 @@ HANDLERS: dict[type[s.Statement], str] = {
     s.ShowGrants: "grants.show",
     s.SetOwner: "grants.set_owner",
     s.ShowAudit: "audit.show",
+    s.SetReadRoute: "alterations.set_route",
+    s.CreateContract: "contracts.create",
+    s.DropContract: "contracts.drop",
+    s.SetContract: "contracts.attach",
+    s.ShowContracts: "contracts.show",
+    s.ShowLineage: "contracts.show_lineage",
+    requests.LoadItem: "items.load",
+    requests.ReadItem: "items.read",
+    requests.ExportItem: "items.export",
+    requests.WriteItem: "derivations.write",
     c.SetCredential: "secrets.set_credential",
     c.ListCredentials: "secrets.list_credentials",
     c.RemoveCredential: "secrets.remove_credential",
@@ -93,13 +104,15 @@ class Door:
     def session(
         self, caller: Actor, observer: Observer, acting_as: str | None = None, purpose: str | None = None
     ) -> Session:
+        if purpose and (len(purpose) > MAX_PURPOSE_LENGTH or not purpose.isprintable()):
+            raise UsageError(f"A purpose has at most {MAX_PURPOSE_LENGTH} printable characters.")
         if acting_as is not None and acting_as != caller.name:
             with self.planes.control.transaction() as db:
                 reason = access.check(db, caller, Privilege.ADMINISTRATION, caller.workspace, "ACT AS")
                 principals.get(db, caller.workspace, acting_as, "user")
                 access.record(db, caller, "ACT AS", f"USER {quote(acting_as)}", reason)
                 caller = principals.actor(db, caller.workspace.name, acting_as, via=caller.name)
-        return Session(self.planes, caller, observer, self._launch, purpose)
+        return Session(self.planes, caller, observer, self._dagster, purpose or None)
 
     def run(self, session: Session, statement: s.Statement) -> Result:
         try:
@@ -107,12 +120,12 @@ class Door:
         except OSError as error:
             raise StorageError(f"Storage failed: {error}", "Check its space and our rights there.") from None
 
-    def _launch(self, order: Order, observer: Observer) -> "Finished":
+    def _dagster(self) -> "Launcher":
         from carbon_ingest.orchestration.launch import Launcher
 
         with self._lock:
             self._launcher = self._launcher or Launcher(self.planes)
-        return self._launcher.launch(order, observer)
+        return self._launcher
 
     def close(self) -> None:
         if self._launcher:

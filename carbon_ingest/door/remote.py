@@ -15,6 +15,7 @@ from pydantic import SecretStr
 from carbon_ingest.door.client import Caller
 from carbon_ingest.errors import CarbonError, PassingError
 from carbon_ingest.items.http import open_client, raise_for_error, reaching
+from carbon_ingest.items.requests import WriteItem
 from carbon_ingest.model.observer import Observer
 from carbon_ingest.model.result import Result
 from carbon_ingest.model.value import new_id
@@ -50,19 +51,20 @@ class Remote:
     def run(self, caller: Caller, request: Parsed | Statement, observer: Observer) -> Result:
         body: dict[str, Any] = asdict(caller) | {"id": new_id()}
         if isinstance(request, Parsed):
-            path, body["sql"] = "/v1/statements", request.text
+            path, content = "/v1/statements", json.dumps(body | {"sql": request.text})
         else:
+            arguments = {name: value for name, value in vars(request).items() if name != "rows"}
             path = f"/v1/commands/{type(request).__name__}"
-            body["arguments"] = {
-                name: value.get_secret_value() if isinstance(value, SecretStr) else value
-                for name, value in vars(request).items()
-            }
+            content = json.dumps(body | {"arguments": arguments}, default=_as_json)
+        if isinstance(request, WriteItem):
+            sent = self.http.build_request("POST", "/v1/items", content=_upload(request.rows, content), headers=_UPLOAD)
+        else:
+            sent = self.http.build_request("POST", path, content=content, headers=_HEADERS)
         answered = threading.Event()
         follower = threading.Thread(target=self._follow, args=(body["id"], observer, answered), daemon=True)
         follower.start()
         with reaching(self.settings):
             try:
-                sent = self.http.build_request("POST", path, content=json.dumps(body), headers=_HEADERS)
                 response = self.http.send(sent, stream=True)
             finally:
                 answered.set()
@@ -110,6 +112,28 @@ class Remote:
 
 
 _HEADERS = {"Accept": ARROW, "Content-Type": "application/json"}
+_UPLOAD = {"Accept": ARROW, "Content-Type": ARROW}
+
+
+def _as_json(value: Any) -> Any:
+    return value.get_secret_value() if isinstance(value, SecretStr) else asdict(value)
+
+
+def _upload(rows: pa.RecordBatchReader, call: str) -> Iterator[bytes]:
+    """The call travels in the schema's metadata. A failure breaks the request off, so nothing is written."""
+    sink = io.BytesIO()
+    with pa.ipc.new_stream(sink, rows.schema.with_metadata({REPORT: call})) as stream:
+        for batch in rows:
+            stream.write_batch(batch)
+            yield drained(sink)
+    yield drained(sink)
+
+
+def drained(sink: io.BytesIO) -> bytes:
+    data = sink.getvalue()
+    sink.seek(0)
+    sink.truncate()
+    return data
 
 
 def _relay(report: dict[str, Any], observer: Observer) -> None:

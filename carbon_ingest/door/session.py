@@ -9,12 +9,11 @@ from carbon_ingest.control.database import Control
 from carbon_ingest.errors import RefusedError
 from carbon_ingest.items.planes import Planes
 from carbon_ingest.model.access import Actor, Kind, Securable
-from carbon_ingest.model.copy import Order
 from carbon_ingest.model.names import WAREHOUSE, TableName, dotted, table_name
 from carbon_ingest.model.observer import Observer
 
 if TYPE_CHECKING:
-    from carbon_ingest.orchestration.launch import Finished
+    from carbon_ingest.orchestration.launch import Launcher
 
 
 @dataclass(frozen=True)
@@ -22,7 +21,7 @@ class Session:
     planes: Planes
     actor: Actor
     observer: Observer
-    launch: Callable[[Order, Observer], "Finished"]
+    dagster: Callable[[], "Launcher"]
     purpose: str | None = None
 
     @property

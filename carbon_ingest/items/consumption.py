@@ -1,39 +1,150 @@
-"""The seam through which items are read: authorised, recorded and pinned to one snapshot."""
+"""A consumer's reads of one item: its columns, the two that we add, and pages."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import base64
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 
 import pyarrow as pa
+import pyarrow.compute as pc
+from pydantic import ValidationError
 
 from carbon_ingest.control import access, registry
-from carbon_ingest.errors import NotFoundError
-from carbon_ingest.items.descriptor import describe
+from carbon_ingest.errors import NotFoundError, RefusedError, UsageError
+from carbon_ingest.items.inputs import Reading
 from carbon_ingest.items.planes import Planes
-from carbon_ingest.lake import scan
-from carbon_ingest.model.access import Actor, Privilege
-from carbon_ingest.model.descriptor import Descriptor
+from carbon_ingest.items.queries import Answer, answering
+from carbon_ingest.items.requests import ID_COLUMN, INDEX_COLUMN, ReadItem
+from carbon_ingest.model.arrow import arrow_schema, plain_column
 from carbon_ingest.model.item import Item
-from carbon_ingest.model.names import TableName, quote
+from carbon_ingest.model.names import quote
+from carbon_ingest.model.observer import Observer
+from carbon_ingest.model.relation import ROW_INDEX, Column
+from carbon_ingest.model.text import spelled
+from carbon_ingest.model.value import Value
+from carbon_ingest.sql.query import Reference
+from carbon_ingest.sql.reads import Slice, query_of
+
+MAX_PAGE_ROWS = 1_000_000
+_INDEX = plain_column(ROW_INDEX, "long")
 
 
-@dataclass(frozen=True)
-class LoadedItem:
-    descriptor: Descriptor
-    _planes: Planes
-    _item: Item
+class _Cursor(Value):
+    item_id: str
+    snapshot_id: int | None
+    values: tuple[str, ...] = ()
 
-    def read(self, columns: Sequence[str] | None = None) -> pa.RecordBatchReader:
-        """An Arrow stream of the descriptor's snapshot."""
-        known = [column.name for column in self.descriptor.schema.columns]
-        for name in set(columns or ()) - set(known):
-            raise NotFoundError(f"{self._item.table} has no column {quote(name)}.", f"It has {', '.join(known)}.")
-        table = self._planes.lake(self._item.catalog).open(self._item)
-        return scan.Snapshot(table, self.descriptor.identity.snapshot_id).read(known if columns is None else columns)
+    def __str__(self) -> str:
+        return base64.urlsafe_b64encode(self.model_dump_json().encode()).decode()
 
 
-def load(planes: Planes, actor: Actor, consumer_id: str, name: TableName) -> LoadedItem:
-    with planes.control.transaction() as db:
-        table, item = registry.live(db, actor, name, "READ")
-        reason = access.check(db, actor, Privilege.SELECT, table, "READ")
-        access.record(db, actor, "READ", table, f"{reason}; for {consumer_id}")
-        return LoadedItem(describe(db, item), planes, item)
+def _start(request: ReadItem) -> _Cursor:
+    if request.after is None:
+        return _Cursor(item_id=request.pin.item_id, snapshot_id=request.pin.snapshot_id)
+    try:
+        cursor = _Cursor.model_validate_json(base64.urlsafe_b64decode(request.after))
+    except (ValidationError, ValueError, TypeError):
+        raise _bad_cursor() from None
+    if cursor.item_id != request.pin.item_id or (cursor.snapshot_id and not "".join(cursor.values).isdecimal()):
+        raise _bad_cursor()
+    return cursor
+
+
+def _bad_cursor() -> UsageError:
+    return UsageError("That is not where a page of this item ended.", "Give the `after` of the previous page.")
+
+
+def _row_ids(rows: pa.Table, key: Sequence[Column], snapshot_id: int | None) -> pa.Array:
+    """The key as text, which stays the same when its type is widened. Without a key, the snapshot and the index."""
+    if not key:
+        return pc.binary_join_element_wise(f"{snapshot_id or 'origin'}", rows[ROW_INDEX].cast(pa.string()), ":")
+    parts = []
+    for column in key:
+        text = spelled(rows[column.name].combine_chunks(), column.type)
+        if column.type.startswith("decimal"):
+            text = pc.replace_substring_regex(text, r"\.0*$|(\.\d*[1-9])0+$", r"\1")
+        elif column.type in ("string", "binary") or column.is_list:
+            text = pc.replace_substring(pc.replace_substring(text, "\\", "\\\\"), "|", "\\|")
+        parts.append(text.fill_null("\\N"))
+    return pc.binary_join_element_wise(*parts, "|")
+
+
+class Consumption:
+    def __init__(self, planes: Planes, observer: Observer, reading: Reading, request: ReadItem) -> None:
+        self.planes, self.observer, self.reading, self.request = planes, observer, reading, request
+        self.cursor = _start(request)
+        with planes.control.reading() as db:
+            table, self.item = registry.by_id(db, reading.actor, request.pin.item_id)
+            access.check(db, reading.actor, reading.privilege, table, reading.action)
+        assert self.item.published is not None
+        shape = self.item.published.shape
+        named = {column.name: column for column in shape.columns}
+        self.key = [named[name] for name in shape.key]
+        self.added = {INDEX_COLUMN, ID_COLUMN} - named.keys()
+        _check_columns(self.item, request.columns)
+
+    @contextmanager
+    def _fetching(self, by: Sequence[Column] = (), limit: int | None = None) -> Iterator[Answer]:
+        asked, snapshot_id = self.request.columns, self.cursor.snapshot_id
+        needed = [name for name in asked if name not in self.added] + [each.name for each in by]
+        if ID_COLUMN in self.added and ID_COLUMN in asked:
+            needed += [each.name for each in self.key or [_INDEX]]
+        needed += [ROW_INDEX] * (INDEX_COLUMN in self.added and INDEX_COLUMN in asked)
+        numbered, at_origin = ROW_INDEX in needed, snapshot_id is None
+        name = (self.item.table.schema_name, self.item.table.name)
+        reference = Reference(name, snapshot_id, item_id=self.item.id, at_origin=at_origin, numbered=numbered)
+        wanted = Slice(list(dict.fromkeys(needed)), self.request.filter, by, self.cursor.values, limit)
+        query = query_of(reference, wanted, [each.name for each in self.key] if numbered and at_origin else None)
+        try:
+            with answering(self.planes, self.observer, self.reading, query) as answer:
+                yield answer
+        except NotFoundError as error:
+            if "does not fit its tables" not in error.message:
+                raise
+            known = ", ".join(quote(each.name) for each in self.item.published.shape.columns)  # type: ignore[union-attr]
+            raise NotFoundError(error.message.replace("query", "read"), f"Its columns are {known}.") from None
+
+    def _columns(self, answer: Answer) -> list[Column]:
+        named = {column.name: column for column in answer.columns}
+        added = {INDEX_COLUMN: plain_column(INDEX_COLUMN, "long"), ID_COLUMN: plain_column(ID_COLUMN, "string")}
+        return [added[name] if name in self.added else named[name] for name in self.request.columns]
+
+    def _as_asked(self, rows: pa.Table) -> pa.Table:
+        def values(name: str) -> pa.Array:
+            if name not in self.added:
+                return rows[name]
+            return rows[ROW_INDEX] if name == INDEX_COLUMN else _row_ids(rows, self.key, self.cursor.snapshot_id)
+
+        return pa.Table.from_arrays([values(name) for name in self.request.columns], list(self.request.columns))
+
+    @contextmanager
+    def rows(self) -> Iterator[Answer]:
+        with self._fetching() as answer:
+            yield replace(answer, columns=self._columns(answer), tables=map(self._as_asked, answer.tables))
+
+    def page(self, size: int) -> tuple[Answer, str]:
+        """The rows, and where the next page starts. A snapshot is paged by its row index, and an origin by its key."""
+        if not (isinstance(size, int) and 0 < size <= MAX_PAGE_ROWS):
+            raise UsageError(f"A page has 1 to {MAX_PAGE_ROWS:,} rows.")
+        by = [_INDEX] if self.cursor.snapshot_id else self.key
+        if not by:
+            raise RefusedError(f"{self.item.table} has no key to page by at its origin.", "Use `read`, or refresh it.")
+        if len(self.cursor.values) not in (0, len(by)):
+            raise _bad_cursor()
+        with self._fetching(by, size + 1) as answer:
+            rows = pa.concat_tables([arrow_schema(answer.columns).empty_table(), *answer.tables])
+        after = ""
+        if len(rows) > size:
+            last = [spelled(rows[each.name].slice(size - 1, 1).combine_chunks(), each.type)[0].as_py() for each in by]
+            if None in last:
+                raise RefusedError(f"The key of {self.item.table} has a NULL, so it cannot be paged by.", "Use `read`.")
+            after = str(self.cursor.but(values=tuple(last)))
+        return replace(answer, columns=self._columns(answer), tables=iter([self._as_asked(rows.slice(0, size))])), after
+
+
+def _check_columns(item: Item, names: Sequence[str]) -> None:
+    if not names or not all(isinstance(name, str) for name in names):
+        raise UsageError("A read takes the names of one or more columns.")
+    if len(set(names)) < len(names):
+        twice = next(name for name in names if names.count(name) > 1)
+        raise UsageError(f"The read of {item.table} names the column {quote(twice)} twice.", "Leave one out.")

@@ -1,17 +1,19 @@
 """Builds an item's descriptor from the control plane alone."""
 
-from carbon_ingest.control import connections, principals, securables
+from carbon_ingest.control import connections, contracts, principals, securables
 from carbon_ingest.control.database import Db
 from carbon_ingest.model import descriptor as model
+from carbon_ingest.model.contract import strictest
 from carbon_ingest.model.item import Item
+from carbon_ingest.model.provenance import Provenance
 from carbon_ingest.model.value import digest
 from carbon_ingest.sql import render
 
 
-def describe(db: Db, item: Item, caught_up: bool | None = None) -> model.Descriptor:
+def describe(db: Db, item: Item, caught_up: bool | None = None, route: model.Route | None = None) -> model.Descriptor:
     published, securable = item.published, securables.by_id(db, item.id)
     assert published is not None and securable is not None
-    shape = published.shape
+    shape, held = published.shape, contracts.of_item(db, item)
     columns = tuple(
         model.ColumnDescriptor(
             name=column.name,
@@ -35,20 +37,32 @@ def describe(db: Db, item: Item, caught_up: bool | None = None) -> model.Descrip
         pointer=model.Pointer(
             namespace=item.pointer[0], iceberg_table=item.pointer[1], metadata_location=published.metadata_location
         ),
-        freshness=model.Freshness(caught_up=caught_up, has_succeeded_snapshot=True, as_of=published.as_of),
+        freshness=model.Freshness(
+            caught_up=caught_up, has_succeeded_snapshot=True, as_of=published.as_of, route=route or item.route
+        ),
         governance=model.Governance(
-            service="postgresql" if item.definition else "warehouse",
+            service="postgresql" if item.definition else "python" if item.writer else "warehouse",
             owner=principals.name_of(db, securable.owner_id),
             provenance=provenance_of(db, item),
             schema_version_id=digest([(column.name, column.type) for column in columns]),
+            contracts=held,
+            terms=strictest(held),
         ),
     )
 
 
-def provenance_of(db: Db, item: Item) -> tuple[model.Provenance, ...]:
+def provenance_of(db: Db, item: Item) -> tuple[Provenance, ...]:
     if item.definition is None:
         return item.provenance
     source = item.definition.source
     address, query = connections.options_of(db, source.connection_id).address, render.select(item.definition)
-    origin = model.Provenance(kind="origin", name=str(source), id=source.connection_id, address=address, query=query)
+    origin = Provenance(
+        kind="origin",
+        name=str(source),
+        id=source.connection_id,
+        address=address,
+        query=query,
+        imported_at=item.created_at,
+        has_rows=item.is_copy,
+    )
     return tuple(dict.fromkeys((origin, *item.provenance)))

@@ -18,7 +18,8 @@ class _Patient(httpx.Client):
     def send(self, request: httpx.Request, **options: object) -> httpx.Response:
         for _ in range(_RATE_RETRIES):
             response = super().send(request, **options)  # type: ignore[arg-type]
-            if response.status_code != httpx.codes.TOO_MANY_REQUESTS:
+            # An upload streams, and cannot be sent again.
+            if response.status_code != httpx.codes.TOO_MANY_REQUESTS or "Transfer-Encoding" in request.headers:
                 break
             response.read()
             time.sleep(0.2)

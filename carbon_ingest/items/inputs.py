@@ -1,56 +1,151 @@
-"""Resolves and authorises the tables that a query names."""
+"""The seam through which every table is read: resolved, authorised, held to its contracts and recorded."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
-from carbon_ingest.control import access, connections, foreign, registry, securables
+import pyarrow as pa
+
+from carbon_ingest.control import access, connections, contracts, foreign, registry, securables
 from carbon_ingest.control.database import Db
 from carbon_ingest.errors import RefusedError, UsageError
 from carbon_ingest.items.descriptor import provenance_of
 from carbon_ingest.items.planes import Planes
 from carbon_ingest.lake import scan
+from carbon_ingest.lake.table import LakeTable
 from carbon_ingest.model.access import Actor, Kind, Privilege, Securable
-from carbon_ingest.model.arrow import columns_of
-from carbon_ingest.model.descriptor import Provenance
+from carbon_ingest.model.arrow import columns_of, plain_column
+from carbon_ingest.model.contract import Contract, as_moment
+from carbon_ingest.model.copy import Predicate
 from carbon_ingest.model.item import Item
-from carbon_ingest.model.names import WAREHOUSE, dotted, table_name
-from carbon_ingest.model.relation import Column, Relation
+from carbon_ingest.model.names import WAREHOUSE, dotted, literal, quote, table_name
+from carbon_ingest.model.provenance import Provenance, behind
+from carbon_ingest.model.relation import ROW_INDEX, Column, Comparison, Relation
+from carbon_ingest.origin import faults, inspect, types
+from carbon_ingest.origin.connect import Link
 from carbon_ingest.sql.query import Reference
+
+
+@dataclass(frozen=True)
+class Reading:
+    """Who reads, and what for. `about` goes into the ledger."""
+
+    actor: Actor
+    purpose: str | None
+    action: str = "SELECT"
+    privilege: Privilege = Privilege.SELECT
+    about: str = ""
+
+    def admit(self, db: Db, securable: Securable, reason: str, terms: Sequence[Contract]) -> None:
+        contracts.check_use(self.actor, self.action, securable, terms, self.purpose)
+        notes = (reason, self.about, self.purpose and f"purpose {literal(self.purpose)}")
+        access.record(db, self.actor, self.action, securable, "; ".join(filter(None, notes)))
+
+
+def table_of(planes: Planes, item: Item) -> LakeTable:
+    """For those who look at a table's metadata, or compare its rows with the origin's and pass none of them on."""
+    return planes.lake(item.catalog).open(item)
+
+
+def snapshot_of(table: LakeTable) -> scan.Snapshot:
+    return scan.Snapshot(table, table.snapshot_id)
+
+
+def _as_input(item: Item, snapshot_id: int | None, upstream: Sequence[Provenance]) -> tuple[Provenance, ...]:
+    name = str(item.table)
+    own = Provenance(kind="item", name=name, id=item.id, snapshot_id=snapshot_id, imported_at=item.created_at)
+    return behind(own, upstream)
 
 
 @dataclass
 class Stored:
+    """A snapshot in the lake."""
+
     reference: Reference
+    reading: Reading
     item: Item
     upstream: tuple[Provenance, ...]
+    snapshot_id: int | None
     columns: list[Column] = field(default_factory=list)
     snapshot: scan.Snapshot = field(init=False)
 
     def open(self, planes: Planes) -> None:
-        table, reference = planes.lake(self.item.catalog).open(self.item), self.reference
-        snapshot_id = scan.snapshot_at(table, _moment(reference.moment)) if reference.moment else reference.version
-        self.snapshot = scan.Snapshot(table, table.snapshot_id if snapshot_id is None else snapshot_id)
-        known = (
-            {(each.name, each.full_type): each for each in self.item.published.shape.columns}
-            if self.item.published
-            else {}
-        )
+        table, reference = table_of(planes, self.item), self.reference
+        assert self.item.published is not None
+        known = {(each.name, each.full_type): each for each in self.item.published.shape.columns}
+        if table.snapshot_id != self.item.published.snapshot_id:
+            # A commit since we were admitted may have brought rows under another contract.
+            with planes.control.reading() as db:
+                item, (actor, action) = registry.item(db, self.item.id), (self.reading.actor, self.reading.action)
+                contracts.check_use(actor, action, item.table, contracts.of_item(db, item), self.reading.purpose)
+                self.upstream = provenance_of(db, item)
+        asked = scan.snapshot_at(table, _moment(reference.moment)) if reference.moment else reference.version
+        self.snapshot = scan.Snapshot(table, table.snapshot_id if asked is None else asked)
+        self.snapshot_id = self.snapshot.id
         self.columns = [known.get((each.name, each.full_type), each) for each in columns_of(self.snapshot.layout.arrow)]
+        self.columns += [plain_column(ROW_INDEX, "long")] * reference.numbered
+
+    def scan(self, names: Sequence[str], comparisons: Sequence[Comparison] = ()) -> Iterator[pa.Table]:
+        """At least the rows that meet the comparisons."""
+        skipped = [int(each.value) + 1 for each in comparisons if (each.column, each.operator) == (ROW_INDEX, ">")]
+        return self.snapshot.read(names, self.snapshot.parts(comparisons), max(skipped, default=0))
+
+    @property
+    def key(self) -> tuple[str, ...]:
+        return self.item.published.shape.key if self.item.published else ()
 
     @property
     def provenance(self) -> tuple[Provenance, ...]:
-        own = Provenance(kind="item", name=str(self.item.table), id=self.item.id, snapshot_id=self.snapshot.id)
-        return (own, *self.upstream)
+        return _as_input(self.item, self.snapshot_id, self.upstream)
 
 
 @dataclass
 class Remote:
+    """A relation at an origin. With `item` it is that copy's, and has the copy's rows, columns and types."""
+
     reference: Reference
     connection: Securable
     needs: list[access.Need]
     provenance: tuple[Provenance, ...]
+    item: Item | None = None
     columns: list[Column] = field(default_factory=list)
+    key: tuple[str, ...] = ()
+    predicate: Predicate | None = None
     relation: Relation = field(init=False)
+
+    def open(self, link: Link) -> None:
+        item = self.item
+        if item is None:
+            self.relation = relation = inspect.describe(link, *self.reference.name[1:])
+            self.columns = [types.decide(column, relation) for column in relation.columns]
+            self.key = () if relation.has_heirs else relation.primary_key
+            return
+        assert item.definition is not None and item.published is not None
+        source, shape = item.definition.source, item.published.shape
+        self.relation = relation = inspect.describe(link, source.schema_name, source.table)
+        if relation.row_security and item.definition.options.row_security == "refuse":
+            raise faults.row_security_refusal(f"{quote(relation.name)} has it switched on")
+        now = {each.name: each for each in relation.columns}
+        for old in (column.origin for column in shape.columns):
+            new = now.get(old.name)
+            if (
+                not new
+                or new.declared != old.declared
+                or (new.number != old.number and relation.oid == shape.relation_oid)
+            ):
+                raise RefusedError(
+                    f"{item.table} cannot be read at its origin, where the column {quote(old.name)} has changed.",
+                    f"Run: REFRESH TABLE {item.table}",
+                )
+        self.columns, self.key, self.predicate = list(shape.columns), shape.key, item.definition.selection.predicate
+
+    @property
+    def is_faithful(self) -> bool:
+        """No value changes on its way here, so the origin may compute with them."""
+        return not any(column.policy in ("null", "clamp") for column in self.columns)
+
+
+Input = Stored | Remote
 
 
 def gate_of(db: Db, actor: Actor, name: tuple[str, ...]) -> Securable | None:
@@ -61,26 +156,62 @@ def gate_of(db: Db, actor: Actor, name: tuple[str, ...]) -> Securable | None:
     return foreign.table(db, holder, *name[1:]) if holder and holder.kind is Kind.FOREIGN_DATABASE else holder
 
 
-def resolve(db: Db, actor: Actor, reference: Reference, action: str) -> Stored | Remote:
-    if (gate := gate_of(db, actor, reference.name)) is None:
-        _, item = registry.authorised(db, actor, table_name(reference.name), Privilege.SELECT, action)
-        return Stored(reference, item, provenance_of(db, item))
+def admit(db: Db, reading: Reading, table: Securable, item: Item) -> None:
+    reason = access.check(db, reading.actor, reading.privilege, table, reading.action)
+    reading.admit(db, table, reason, contracts.of_item(db, item))
+
+
+def resolve(db: Db, reading: Reading, reference: Reference) -> Input:
+    if gate := gate_of(db, reading.actor, reference.name):
+        return _federated(db, reading, reference, gate)
+    table, item = registry.live(db, reading.actor, table_name(reference.name), reading.action)
+    if reference.item_id not in (None, item.id):
+        raise registry.gone()
+    admit(db, reading, table, item)
+    in_the_past = reference.version is not None or reference.moment
+    if reference.at_origin or (item.route == "origin" and not in_the_past):
+        why = f"{item.table} is read at its origin."
+        connection, needs = way_to_origin(db, reading, item, why)
+        return Remote(reference, connection, needs, _as_input(item, None, provenance_of(db, item)), item)
+    return Stored(reference, reading, item, provenance_of(db, item), reference.version)
+
+
+def already_read(db: Db, reading: Reading, item_id: str, snapshot_id: int | None) -> Stored:
+    """An input whose rows the caller says that it has used."""
+    table, item = registry.by_id(db, reading.actor, item_id)
+    admit(db, reading, table, item)
+    return Stored(Reference((item.table.name,)), reading, item, provenance_of(db, item), snapshot_id)
+
+
+def way_to_origin(db: Db, reading: Reading, item: Item, why: str) -> tuple[Securable, list[access.Need]]:
+    """On the reader's own rights, never the owner's."""
+    if item.definition is None or not item.is_copy:
+        hint = f"Run: REFRESH TABLE {item.table}" if item.derivation else "Write it again."
+        raise RefusedError(f"{why} It has no origin to read instead.", f"{hint} Or ask for freshness 'eventual'.")
+    connection, needs = foreign.way_to_source(db, reading.actor, item.definition.source)
+    for actor, privilege, securable in needs:
+        access.check(db, actor, privilege, securable, reading.action, why)
+    return connection, needs
+
+
+def _federated(db: Db, reading: Reading, reference: Reference, gate: Securable) -> Remote:
+    actor, name = reading.actor, dotted(*reference.name)
     connection, needs = foreign.way_to(db, actor, gate)
-    access.require_all(db, needs, action)
+    if reading.privilege is not Privilege.SELECT:
+        # Nothing is granted below a connection, so there it takes the workspace's.
+        own = [(actor, reading.privilege, gate if gate.is_foreign else actor.workspace)]
+        needs = [*own, *needs[gate.is_foreign :]]
+    reasons = [access.check(db, *need, reading.action) for need in needs]
+    reading.admit(db, gate, "; ".join(reasons), contracts.of_connection(db, connection.id))
     if reference.version is not None or reference.moment:
-        raise RefusedError(f"{dotted(*reference.name)} is at an origin, which keeps no history.", "Query a copy of it.")
+        raise RefusedError(f"{name} is at an origin, which keeps no history.", "Query a copy of it.")
     address = connections.options_of(db, connection.id).address
-    return Remote(
-        reference,
-        connection,
-        needs,
-        (Provenance(kind="origin", name=dotted(*reference.name), id=connection.id, address=address),),
-    )
+    origin = Provenance(kind="origin", name=name, id=connection.id, address=address, imported_at=datetime.now(UTC))
+    return Remote(reference, connection, needs, (origin,))
 
 
 def _moment(text: str) -> datetime:
     try:
-        moment = datetime.fromisoformat(text)
+        return as_moment(text)
     except ValueError:
         raise UsageError("FOR TIMESTAMP AS OF takes a time such as '2030-01-31 12:00:00+00'.") from None
-    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)

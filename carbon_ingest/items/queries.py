@@ -1,6 +1,6 @@
 """Runs a query: whole at its origin when the answer would be the same, and otherwise in the warehouse."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -10,18 +10,16 @@ import pyarrow as pa
 
 from carbon_ingest.control import vending
 from carbon_ingest.errors import RefusedError, UnrepresentableError
-from carbon_ingest.items.inputs import Remote, Stored, resolve
+from carbon_ingest.items.inputs import Input, Reading, Remote, Stored, resolve
 from carbon_ingest.items.planes import Planes
 from carbon_ingest.items.run import Run
 from carbon_ingest.items.visit import Visit
 from carbon_ingest.lake.calculator import Calculator, calculating
-from carbon_ingest.model.access import Actor
 from carbon_ingest.model.arrow import plain_column
-from carbon_ingest.model.descriptor import Provenance
 from carbon_ingest.model.names import dotted, quote
 from carbon_ingest.model.observer import Observer
-from carbon_ingest.model.relation import ROW_ID, Column
-from carbon_ingest.origin import federated, inspect, types
+from carbon_ingest.model.relation import ROW_ID, Column, Comparison
+from carbon_ingest.origin import federated
 from carbon_ingest.origin.connect import Link
 from carbon_ingest.origin.instant import check_not_rewritten
 from carbon_ingest.origin.read import Scan
@@ -33,22 +31,18 @@ from carbon_ingest.sql.query import Bound, Query
 class Answer:
     columns: list[Column]
     tables: Iterator[pa.Table]
-    inputs: list[Stored | Remote]
-
-    @property
-    def provenance(self) -> tuple[Provenance, ...]:
-        return tuple(dict.fromkeys(each for source in self.inputs for each in source.provenance))
+    inputs: Sequence[Input]
+    keys: Sequence[tuple[str, ...]] = ()
+    """The inputs' keys that it has unchanged. A join may still have repeated them."""
 
 
 class Execution:
     """Holds a query's transactions at its origins, one a connection, until its stack is closed."""
 
-    def __init__(
-        self, planes: Planes, observer: Observer, actor: Actor, query: Query, stack: ExitStack, action: str
-    ) -> None:
+    def __init__(self, planes: Planes, observer: Observer, reading: Reading, query: Query, stack: ExitStack) -> None:
         self.planes, self.observer, self.query, self.stack = planes, observer, query, stack
         with planes.control.transaction() as db:
-            self.inputs = [resolve(db, actor, reference, action) for reference in query.references]
+            self.inputs = [resolve(db, reading, reference) for reference in query.references]
         self.remote = {index: each for index, each in enumerate(self.inputs) if isinstance(each, Remote)}
         self.links: dict[str, Link] = {}
         run = stack.enter_context(Run.brief(planes, observer)) if self.remote else None
@@ -57,7 +51,7 @@ class Execution:
             assert run is not None
             needs = [need for each in self.remote.values() if each.connection == connection for need in each.needs]
             with planes.control.transaction() as db:
-                ticket = vending.issue(db, run.id, actor, connection, list(dict.fromkeys(needs)))
+                ticket = vending.issue(db, run.id, reading.actor, connection, list(dict.fromkeys(needs)))
             visit = stack.enter_context(Visit(run, ticket))
             visit.reserve(1)
             link = self.links[connection.id] = stack.enter_context(visit.link())
@@ -68,12 +62,13 @@ class Execution:
                 source.open(planes)
                 source.columns += [plain_column(ROW_ID, "long")] if index == query.target else []
             else:
-                source.relation = relation = inspect.describe(
-                    self.links[source.connection.id], *source.reference.name[1:]
-                )
-                source.columns = [types.decide(column, relation) for column in relation.columns]
+                source.open(self.links[source.connection.id])
             if not source.columns:
                 raise RefusedError(f"{dotted(*source.reference.name)} has no columns.")
+
+    def _comparisons(self, bound: Bound, index: int) -> list[Comparison]:
+        """A row's id is its place among all of the target's files."""
+        return [] if index == self.query.target else bound.comparisons(index)
 
     def _bind(self) -> tuple[Bound, Calculator, list[Column], bool]:
         """DuckDB types the result even when the origin computes it, so the types do not depend on where it ran."""
@@ -87,29 +82,42 @@ class Execution:
                 raise RefusedError(
                     "The query uses columns whose names differ only in letter case.", "Use one of them at a time."
                 )
-            if isinstance(source, Stored):
-                parts = source.snapshot.parts(() if index == self.query.target else bound.comparisons(index))
-                calculator.offer(f"t{index}", columns, partial(source.snapshot.read, names, parts))
-            else:
-                calculator.offer(f"t{index}", columns, list)
+            scan = partial(source.scan, names, self._comparisons(bound, index)) if isinstance(source, Stored) else list
+            calculator.offer(f"t{index}", columns, scan)
         columns, are_plain = calculator.columns(bound.warehouse_sql(), bound.names)
         for index in (index for index, padded in enumerate(bound.padded) if padded):
             columns[index] = columns[index].but(rule="bpchar")
-        whole = len(self.links) == 1 and len(self.remote) == len(self.inputs) and are_plain and bound.is_portable
-        return bound, calculator, columns, whole
+        at_one_origin = len(self.links) == 1 and all(
+            isinstance(each, Remote) and each.is_faithful for each in self.inputs
+        )
+        return bound, calculator, columns, at_one_origin and are_plain and bound.is_portable
 
     def _presented(self, bound: Bound) -> dict[int, str]:
         return {
-            index: federated.presentation(source.relation, bound.columns(index))
+            index: federated.presentation(source.relation, bound.columns(index), source.predicate)
             for index, source in self.remote.items()
         }
 
     def answer(self) -> Answer:
         """Has the first rows in hand, so that most failures come before any output."""
-        bound, calculator, columns, whole = self._bind()
-        tables = self._rows(bound, calculator, columns, whole)
+        source = self.inputs[0] if self.inputs else None
+        names = self.query.bare_columns([each.name for each in source.columns]) if isinstance(source, Stored) else None
+        traced: Sequence[tuple[int, str] | None]
+        if names and isinstance(source, Stored):
+            named = {each.name: each for each in source.columns}
+            columns = [_undeclared(named[name]) for name in names]
+            tables, traced = source.scan(names), [(0, name) for name in names]
+        else:
+            bound, calculator, columns, whole = self._bind()
+            tables, traced = self._rows(bound, calculator, columns, whole), bound.passed_through()
+        called = {each: column.name for each, column in zip(traced, columns, strict=False)}
+        keys = [
+            tuple(called[index, name] for name in each.key)
+            for index, each in enumerate(self.inputs)
+            if each.key and all((index, name) in called for name in each.key)
+        ]
         first = next(tables, None)
-        return Answer(columns, chain([] if first is None else [first], tables), self.inputs)
+        return Answer(columns, chain([] if first is None else [first], tables), self.inputs, keys)
 
     def _rows(self, bound: Bound, calculator: Calculator, columns: list[Column], whole: bool) -> Iterator[pa.Table]:
         sources, batch_bytes = self._presented(bound), self.planes.batch_bytes()
@@ -119,10 +127,8 @@ class Execution:
                 yield from federated.rows(link, bound.origin_sql(sources), columns, batch_bytes)
                 check_not_rewritten(link, source.relation)
                 return
-            own = bound.columns(index)
-            calculator.store(
-                f"t{index}", own, federated.rows(link, bound.table_sql(index, sources[index]), own, batch_bytes)
-            )
+            own, text = bound.columns(index), bound.table_sql(index, sources[index], filtered=source.is_faithful)
+            calculator.store(f"t{index}", own, federated.rows(link, text, own, batch_bytes))
             check_not_rewritten(link, source.relation)
         yield from calculator.rows(bound.warehouse_sql(), columns)
 
@@ -130,9 +136,10 @@ class Execution:
         """Gives the bare numerics that are used the digits that a copy would. It reads all of their values."""
         bound = Bound(self.query, [source.columns for source in self.inputs])
         for index, source in self.remote.items():
-            scan = Scan(source.relation, tuple(bound.columns(index)))
-            fitted = survey(self.links[source.connection.id], scan, self.planes.batch_bytes())
-            source.columns = [fitted.get(column.name, column) for column in source.columns]
+            if source.item is None:
+                scan = Scan(source.relation, tuple(bound.columns(index)))
+                fitted = survey(self.links[source.connection.id], scan, self.planes.batch_bytes())
+                source.columns = [fitted.get(column.name, column) for column in source.columns]
 
     def explain(self) -> list[tuple[str, str, str]]:
         bound, _, columns, whole = self._bind()
@@ -146,32 +153,33 @@ class Execution:
                     (name, "scan", f"{read} of {stored} files of snapshot {source.snapshot.id}; columns {used}")
                 )
             elif not whole:
-                lines.append((name, "sql", bound.table_sql(index, sources[index])))
+                lines.append((name, "sql", bound.table_sql(index, sources[index], filtered=source.is_faithful)))
         lines.append(("", "runs", "whole at the origin" if whole else "in the warehouse"))
         lines += [("", "sql", bound.origin_sql(sources))] if whole else []
         return lines + [("", "column", f"{quote(column.name)}: {column.full_type}") for column in columns]
 
 
+def _undeclared(column: Column) -> Column:
+    """As any query gives it: with its type, and nothing else that an origin said of it."""
+    return plain_column(column.name, column.type, column.is_list).but(rule="bpchar" * (column.rule == "bpchar"))
+
+
 @contextmanager
-def executing(
-    planes: Planes, observer: Observer, actor: Actor, query: Query, action: str = "SELECT"
-) -> Iterator[Execution]:
+def executing(planes: Planes, observer: Observer, reading: Reading, query: Query) -> Iterator[Execution]:
     with ExitStack() as stack:
-        yield Execution(planes, observer, actor, query, stack, action)
+        yield Execution(planes, observer, reading, query, stack)
 
 
 @contextmanager
-def answering(
-    planes: Planes, observer: Observer, actor: Actor, query: Query, action: str = "SELECT"
-) -> Iterator[Answer]:
+def answering(planes: Planes, observer: Observer, reading: Reading, query: Query) -> Iterator[Answer]:
     """Tries the usual type for bare numerics first, and sizes them only if the first rows do not fit it."""
     with ExitStack() as stack:
         try:
             with ExitStack() as attempt:
-                answer = Execution(planes, observer, actor, query, attempt, action).answer()
+                answer = Execution(planes, observer, reading, query, attempt).answer()
                 stack.push(attempt.pop_all())
         except UnrepresentableError:
-            execution = Execution(planes, observer, actor, query, stack, action)
+            execution = Execution(planes, observer, reading, query, stack)
             execution.fit_numerics()
             answer = execution.answer()
         yield answer

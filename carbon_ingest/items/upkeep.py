@@ -108,6 +108,25 @@ def vacuum(run: Run, item: Item, hours: float) -> tuple[int, Removed]:
         return len(expired), Removed(first.files + second.files, first.bytes + second.bytes)
 
 
+def erase(run: Run, item: Item) -> tuple[int, Removed]:
+    """Leaves the table empty, with no snapshot or file that ever held a row. Returns what `vacuum` does."""
+    with run.holding(item) as item:
+        table = run.planes.lake(item.catalog).open(item)
+        assert item.published is not None
+        published, snapshots = item.published, len(table.history())
+        if table.snapshot_id != published.snapshot_id or published.rows or published.checkpoint:
+            # Twice: the snapshot that removes a file still lists it, with its lowest and highest values.
+            for _ in range(2):
+                table = table.publish(Commit(run.id, table.layout(0), merge.Contents([], [], 0), published.shape, None))
+        else:
+            snapshots -= 1
+        table = table.without_history()
+        with run.control.transaction() as db:
+            registry.forget_ranges(db, item.id)
+            registry.change(db, item.id, published=table.published())
+        return snapshots, maintain.remove_all_but_current(table)
+
+
 def vacuum_abandoned(run: Run, workspace: Securable, hours: float) -> Removed:
     """Removes the finished ranges of first copies that nobody has resumed."""
     with run.control.transaction() as db:

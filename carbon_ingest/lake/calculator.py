@@ -45,8 +45,8 @@ class _Stream:
 
     def _batches(self) -> Iterator[pa.RecordBatch]:
         try:
-            for batch in self.open():
-                yield batch if batch.schema == self.schema else batch.cast(self.schema)
+            for rows in self.open():
+                yield from (rows if rows.schema == self.schema else rows.cast(self.schema)).to_batches()
         except CarbonError as error:
             self.failures.append(error)
             raise
@@ -63,7 +63,7 @@ class Calculator:
         self.db = db
         self.failures: list[CarbonError] = []
 
-    def offer(self, name: str, columns: Sequence[Column], open_: Callable[[], Iterable[pa.RecordBatch]]) -> None:
+    def offer(self, name: str, columns: Sequence[Column], open_: Callable[[], Iterable[pa.Table]]) -> None:
         self.db.register(name, _Stream(arrow_schema(columns), open_, self.failures))
 
     def store(self, name: str, columns: Sequence[Column], tables: Iterable[pa.Table]) -> None:

@@ -6,6 +6,10 @@ from contextlib import contextmanager
 from carbon_ingest.errors import CarbonError, StorageError
 
 
+class FilesFailed(StorageError):
+    """The warehouse failed, and not the catalog."""
+
+
 def cause(error: BaseException) -> str:
     return (str(error).strip() or type(error).__name__).splitlines()[0][:300].rstrip(".")
 
@@ -15,7 +19,7 @@ def using_files() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise StorageError(f"The warehouse failed: {cause(error)}.", "Check its space and our rights there.") from None
+        raise FilesFailed(f"The warehouse failed: {cause(error)}.", "Check its space and our rights there.") from None
 
 
 @contextmanager

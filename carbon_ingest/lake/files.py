@@ -21,13 +21,13 @@ from pyroaring import BitMap
 
 from carbon_ingest.lake import stats
 from carbon_ingest.lake.schema import FIELD_ID, batch_schema, stored_schema
+from carbon_ingest.model.arrow import few_valued
 from carbon_ingest.model.checkpoint import POSITION, ColumnStats, Part
 from carbon_ingest.model.value import digest, new_id
 
 TARGET_FILE_BYTES = 128 << 20
 DELETED_PATH_ID, DELETED_ROW_ID = 2147483546, 2147483545
 
-_SAMPLE_ROWS = 12_000
 _POSITIONS = pa.schema([pa.field("position", pa.int64(), nullable=False)])
 _DELETES = pa.schema(
     [
@@ -129,7 +129,7 @@ class _File:
             self._sink,
             layout.stored,
             compression="zstd",
-            use_dictionary=_few_valued(first.select(range(len(layout.arrow)))),
+            use_dictionary=few_valued(first.select(range(len(layout.arrow)))),
             store_decimal_as_integer=True,
             store_schema=False,
             write_batch_size=max(1, min(4096, first.num_rows * (1 << 20) // max(first.nbytes, 1))),
@@ -166,18 +166,6 @@ class _File:
 
 def _as_stored(column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
     return column.cast(kind) if pa.types.is_list(kind) or column.type != kind else column
-
-
-def _few_valued(table: pa.Table) -> list[str]:
-    """The columns worth a dictionary. On the others it costs time and makes the file larger."""
-    sample = table.slice(0, _SAMPLE_ROWS)
-    return [
-        name
-        for name, column in zip(sample.column_names, sample.columns, strict=True)
-        if not (pa.types.is_list(column.type) or pa.types.is_boolean(column.type))
-        and column.nbytes <= 256 * len(column)
-        and len(column.unique()) * 4 <= len(column)
-    ]
 
 
 def _number_writer(sink: Any, schema: pa.Schema) -> pq.ParquetWriter:
@@ -222,6 +210,8 @@ def read(
     layout: Layout, part: Part, wanted: BitMap, names: Sequence[str] | None = None, *, threads: bool = False
 ) -> Iterator[pa.Table]:
     """The wanted rows, in order, matched to the layout by field id. Without `names`: every column, and positions."""
+    if not wanted:
+        return
     positions = read_positions(layout, part) if names is None and layout.with_positions else None
     fields = {
         field.name: (str(field.field_id).encode(), layout.arrow.field(field.name)) for field in layout.schema.fields

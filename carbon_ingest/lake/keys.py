@@ -50,6 +50,18 @@ def doom_by_key(
                 draft.doom(parts[number], files.bitmap(piece))
 
 
+def identifies(draft: Draft, key: Sequence[str]) -> bool:
+    """Whether every row that the draft would have has a whole key of its own."""
+    names = [f"key{index}" for index in range(len(key))]
+    schema = pa.schema([(name, draft.layout.arrow.field(each).type) for name, each in zip(names, key, strict=True)])
+    tables = draft.read([*draft.held, *draft.added], key)
+    batches = (batch for table in tables for batch in table.rename_columns(names).to_batches())
+    broken = " OR ".join(["count(*) > 1", *(f"{name} IS NULL" for name in names)])
+    with engine(draft.memory // 2, draft.scratch) as db:
+        db.register("keys", pa.RecordBatchReader.from_batches(schema, batches))
+        return not db.sql(f"SELECT 1 FROM keys GROUP BY {', '.join(names)} HAVING {broken} LIMIT 1").fetchall()
+
+
 def _not_unique(key: Sequence[str]) -> RefusedError:
     return RefusedError(
         f"The key ({', '.join(map(quote, key))}) is not unique, so merging by it would lose rows.",

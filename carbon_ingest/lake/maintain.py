@@ -75,6 +75,12 @@ def remove_orphans(table: LakeTable, staged: Iterable[str], moment: float) -> Re
     return sweep(table.iceberg.io, table.location, needed, moment)
 
 
+def remove_all_but_current(table: LakeTable) -> Removed:
+    """Earlier metadata goes too: its checkpoints and statistics hold values."""
+    needed = {table.iceberg.metadata_location, *_needed_by(table.iceberg.io, table.iceberg.metadata.snapshots)}
+    return sweep(table.iceberg.io, table.location, needed)
+
+
 def sweep(io: FileIO, location: str, needed: Iterable[str] = (), moment: float = float("inf")) -> Removed:
     """Deletes every file under the location that is not needed and was written before the moment."""
     assert isinstance(io, PyArrowFileIO)

@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime
-from functools import reduce
+from functools import cached_property, reduce
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from carbon_ingest.lake import files
 from carbon_ingest.lake.faults import using_files
 from carbon_ingest.lake.table import LakeTable
 from carbon_ingest.model.checkpoint import Part
-from carbon_ingest.model.relation import ROW_ID, Comparison
+from carbon_ingest.model.relation import ROW_ID, ROW_INDEX, Comparison
 
 _PREDICATES: dict[str, Any] = {
     "=": expressions.EqualTo,
@@ -46,36 +47,41 @@ class Snapshot:
         usable: list[Any] = [expressions.AlwaysTrue()]
         same_schema = self.layout.schema == self.table.iceberg.schema()
         for each in comparisons if same_schema else ():
-            with suppress(ValueError, TypeError, ArithmeticError):
+            with suppress(ValueError, TypeError, ArithmeticError, KeyError):
                 value = _literal(each.value, self.layout.arrow.field(each.column).type)
                 predicate = _PREDICATES[each.operator](each.column, value)
                 bind(self.layout.schema, predicate, case_sensitive=True)
                 usable.append(predicate)
         return self.table.parts(self.id, reduce(expressions.And, usable))
 
-    def read(self, columns: Sequence[str], parts: Sequence[Part] | None = None) -> pa.RecordBatchReader:
-        """Among `columns`, ROW_ID gives each row's place in `parts`: the file's index, then the row's."""
-        stored = [name for name in columns if name != ROW_ID]
-        schema = pa.schema(
-            [self.layout.arrow.field(name) for name in stored] + [(ROW_ID, pa.int64())] * (ROW_ID in columns)
-        )
+    @cached_property
+    def _first_indexes(self) -> dict[str, tuple[int, int]]:
+        """Each file's first ROW_INDEX, and the next file's."""
+        parts = self.parts()
+        counts = (part.rows - len(files.deleted_rows(self.layout, part)) for part in parts)
+        return dict(zip((part.path for part in parts), pairwise(accumulate(counts, initial=0)), strict=True))
 
-        def tables(index: int, part: Part) -> Iterator[pa.Table]:
-            live = files.every_row(part) - files.deleted_rows(self.layout, part)
-            numbers = files.row_numbers(live) if ROW_ID in columns else None
-            for rows in files.read(self.layout, part, live, stored or self.layout.arrow.names[:1], threads=True):
-                if numbers is not None:
-                    ids, numbers = numbers[: len(rows)].astype(np.int64) | index << 32, numbers[len(rows) :]
-                    rows = rows.append_column(ROW_ID, pa.array(ids))
-                yield rows.select(schema.names)
+    def read(self, columns: Sequence[str], parts: Sequence[Part], start: int = 0) -> Iterator[pa.Table]:
+        """Among `columns` may be ROW_INDEX, and ROW_ID: the file's index in `parts`, then the row's in the file.
 
-        def batches() -> Iterator[pa.RecordBatch]:
-            with using_files():
-                for index, part in enumerate(self.parts() if parts is None else parts):
-                    for rows in tables(index, part):
-                        yield from rows.to_batches()
-
-        return pa.RecordBatchReader.from_batches(schema, batches())
+        Rows whose ROW_INDEX is below `start` are left out.
+        """
+        stored = [name for name in columns if name not in (ROW_ID, ROW_INDEX)] or self.layout.arrow.names[:1]
+        with using_files():
+            for index, part in enumerate(parts):
+                first, end = self._first_indexes[part.path] if ROW_INDEX in columns else (0, part.rows)
+                if end <= start:
+                    continue
+                live, at = files.every_row(part) - files.deleted_rows(self.layout, part), max(first, start)
+                live = live[at - first :] if at > first else live
+                places = files.row_numbers(live) if ROW_ID in columns else None
+                for rows in files.read(self.layout, part, live, stored, threads=True):
+                    if places is not None:
+                        ids, places = places[: len(rows)].astype(np.int64) | index << 32, places[len(rows) :]
+                        rows = rows.append_column(ROW_ID, pa.array(ids))
+                    if ROW_INDEX in columns:
+                        rows = rows.append_column(ROW_INDEX, pa.array(np.arange(at, at := at + len(rows))))
+                    yield rows.select(list(columns))
 
 
 def _literal(text: str, kind: pa.DataType) -> int | str:

@@ -130,12 +130,12 @@ class LakeTable:
             raise RefusedError(
                 f"The table is partitioned by {quote(current.find_field(source_id).name)}, "
                 "which is gone, or now needs another type.",
-                "Copy the origin into a new table with other partitions. This one is intact.",
+                "Make a new table with other partitions. This one is intact.",
             )
         return Schema(*wanted.fields, schema_id=max(self.iceberg.schemas()) + 1)
 
     def reshaped(self, columns: Sequence[Column]) -> Schema:
-        """For a table with no snapshot yet: its columns go on wherever they still have their type."""
+        """For a table that keeps no row: its columns go on wherever they still have their name and type."""
         wanted = schemas.build(columns)
         types = {field.name: str(field.field_type) for field in self.iceberg.schema().fields}
         same = {field.name: field.name for field in wanted.fields if types.get(field.name) == str(field.field_type)}
@@ -201,6 +201,12 @@ class LakeTable:
 
     def expire(self, snapshot_ids: Sequence[int]) -> "LakeTable":
         return self._commit([up.RemoveSnapshotsUpdate(snapshot_ids=list(snapshot_ids))]) if snapshot_ids else self
+
+    def without_history(self) -> "LakeTable":
+        """Keeps only the current snapshot, whatever tags and branches others have made."""
+        refs = [up.RemoveSnapshotRefUpdate(ref_name=name) for name in self.iceberg.refs() if name != MAIN_BRANCH]
+        old = [each.snapshot_id for each in self.iceberg.snapshots() if each.snapshot_id != self.snapshot_id]
+        return self._commit([*refs, up.RemoveSnapshotsUpdate(snapshot_ids=old)]) if old else self
 
     def _commit(self, updates: Sequence[up.TableUpdate], *also: up.TableRequirement) -> "LakeTable":
         """Goes to the catalog directly, so nothing retries it on top of another writer's snapshot."""

@@ -13,11 +13,12 @@ class Kind(StrEnum):
     FOREIGN_DATABASE = "FOREIGN DATABASE"
     SCHEMA = "SCHEMA"
     TABLE = "TABLE"
+    # These take no grants.
     CREDENTIAL = "CREDENTIAL"
-    """Has an owner and no grants."""
+    CONTRACT = "CONTRACT"
 
 
-SECURABLE_KINDS = tuple(kind for kind in Kind if kind is not Kind.CREDENTIAL)
+SECURABLE_KINDS = tuple(kind for kind in Kind if kind not in (Kind.CREDENTIAL, Kind.CONTRACT))
 
 
 class Privilege(StrEnum):

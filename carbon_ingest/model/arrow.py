@@ -6,6 +6,7 @@ import pyarrow as pa
 
 from carbon_ingest.model.relation import Column, OriginColumn, decimal_digits
 
+_SAMPLE_ROWS = 12_000
 _TYPES = {
     "boolean": pa.bool_(),
     "int": pa.int32(),
@@ -54,3 +55,15 @@ def with_uuids(schema: pa.Schema) -> pa.Schema:
     """As others should see it."""
     marked = {arrow_type("uuid"): pa.uuid(), arrow_type("uuid", True): pa.list_(pa.field("element", pa.uuid()))}
     return pa.schema([field.with_type(marked.get(field.type, field.type)) for field in schema])
+
+
+def few_valued(table: pa.Table) -> list[str]:
+    """The columns worth a dictionary in Parquet. On the others it costs time and makes the file larger."""
+    sample = table.slice(0, _SAMPLE_ROWS)
+    return [
+        name
+        for name, column in zip(sample.column_names, sample.columns, strict=True)
+        if not (pa.types.is_list(column.type) or pa.types.is_boolean(column.type) or column.type == pa.uuid())
+        and column.nbytes <= 256 * len(column)
+        and len(column.unique()) * 4 <= len(column)
+    ]

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from carbon_ingest.model.names import TableName, dotted, literal
+from carbon_ingest.model.names import WAREHOUSE, TableName, dotted, literal
 from carbon_ingest.model.value import Value
 
 Policy = Literal["fail", "null", "clamp", "text"]
@@ -28,6 +28,7 @@ class CopyOptions(Value):
     new_columns: Literal["add", "ignore"] = "add"
     position_deletes: bool = Field(True, description="true or false")
     keep_snapshots: int = Field(30, ge=1, description="a number from 1 up")
+    contract: str | None = Field(None, description="a contract's name")
     columns: dict[str, ColumnOptions] = Field(default_factory=dict)
 
     @property
@@ -127,6 +128,14 @@ class Order(Value):
     if_not_exists: bool = False
     full: bool = False
     readers: int | None = None
+
+    @property
+    def subject(self) -> str:
+        return dotted(WAREHOUSE, self.schema_name, *filter(None, [self.table]))
+
+    @property
+    def lineage_job(self) -> str:
+        return f"{self.workspace}.{self.subject}"
 
     @property
     def target(self) -> TableName:

@@ -5,8 +5,12 @@ from typing import Literal
 
 from pydantic import ConfigDict, Field
 
+from carbon_ingest.model.contract import Contract, Terms
+from carbon_ingest.model.provenance import Provenance
 from carbon_ingest.model.relation import ForeignKey
 from carbon_ingest.model.value import Value
+
+Route = Literal["lake", "origin"]
 
 
 class ColumnDescriptor(Value):
@@ -41,18 +45,9 @@ class Freshness(Value):
     """None unless it was established against the origin."""
     has_succeeded_snapshot: bool
     as_of: datetime
-
-
-class Provenance(Value):
-    """One thing that the rows came from: a relation at an origin, or a snapshot of another item."""
-
-    kind: Literal["origin", "item"]
-    name: str
-    id: str
-    """The connection's, or the item's."""
-    address: str | None = None
-    query: str | None = None
-    snapshot_id: int | None = None
+    """When its rows were last known to equal their source."""
+    route: Route
+    """Where `read` goes."""
 
 
 class Governance(Value):
@@ -60,6 +55,8 @@ class Governance(Value):
     owner: str
     provenance: tuple[Provenance, ...]
     schema_version_id: str
+    contracts: tuple[Contract, ...]
+    terms: Terms
 
 
 class Descriptor(Value):

@@ -1,14 +1,19 @@
 """A table of the warehouse, as the control plane records it."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from enum import StrEnum
 from typing import Literal
 
 from carbon_ingest.model.checkpoint import Checkpoint, Shape
-from carbon_ingest.model.copy import CopyDefinition, Schedule, SchemaCopy
-from carbon_ingest.model.descriptor import Provenance
+from carbon_ingest.model.copy import CopyDefinition, Partitioning, Schedule, SchemaCopy
+from carbon_ingest.model.descriptor import Route
 from carbon_ingest.model.names import TableName, namespace
+from carbon_ingest.model.provenance import Provenance
 from carbon_ingest.model.value import Value
+
+Imports = Sequence[tuple[str, datetime | None]]
+"""Ids of connections and items, each with when its rows were first imported, if any were."""
 
 
 class State(StrEnum):
@@ -38,6 +43,23 @@ class LastRun(Value):
     error: str | None = None
 
 
+class Derivation(Value):
+    """The query that computes a table, and the purpose that it reads for."""
+
+    query: str
+    partitioning: tuple[Partitioning, ...] = ()
+    purpose: str | None = None
+    edited: bool = False
+    """MERGE, UPDATE or DELETE has changed the rows since, so computing them again would lose something."""
+
+
+class Writer(Value):
+    """The code that writes a table, and its keys if it is a Dagster asset."""
+
+    consumer: str
+    assets: tuple[tuple[str, ...], ...] = ()
+
+
 class Item(Value):
     version: Literal[1] = 1
     id: str
@@ -55,6 +77,11 @@ class Item(Value):
     created_at: datetime
     provenance: tuple[Provenance, ...] = ()
     """All that statements have written into it, and what that came from."""
+    inputs: tuple[Provenance, ...] = ()
+    """What its present rows were made from directly."""
+    derivation: Derivation | None = None
+    writer: Writer | None = None
+    route: Route = "lake"
     published: Published | None = None
     last_run: LastRun | None = None
 
@@ -70,6 +97,27 @@ class Item(Value):
     @property
     def is_copy(self) -> bool:
         return self.definition is not None and not self.definition.shape_only
+
+    @property
+    def is_refreshable(self) -> bool:
+        return self.is_copy or self.derivation is not None
+
+    @property
+    def imports(self) -> Imports:
+        """All that a contract can reach it through."""
+        own = (
+            [(self.definition.source.connection_id, self.created_at if self.is_copy else None)]
+            if self.definition
+            else []
+        )
+        upstream = [
+            (each.id, (each.imported_at or self.created_at) if each.has_rows else None) for each in self.provenance
+        ]
+        return [(self.id, self.created_at), *own, *upstream]
+
+    def schedule_in(self, copy: SchemaCopy | None) -> Schedule | None:
+        """Its own, or that of the schema copy that it is part of."""
+        return self.schedule or (copy.schedule if copy and self.belongs_to(copy) else None)
 
     def belongs_to(self, copy: SchemaCopy) -> bool:
         source = self.definition.source if self.definition and self.is_copy else None

@@ -9,6 +9,9 @@ from carbon_ingest.model.value import Value
 ROW_ID = "carbon row"
 """A column that only MERGE, UPDATE and DELETE see: where a row is stored."""
 
+ROW_INDEX = "carbon index"
+"""A column that only a consumer's read sees: a row's number in its snapshot."""
+
 RelationKind = Literal["table", "partitioned table", "view", "materialized view", "foreign table"]
 
 

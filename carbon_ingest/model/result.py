@@ -9,6 +9,11 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 
+LINEAGE_COLUMNS = ("lineage", "direction", "kind", "name", "snapshot_id")
+RUN_COLUMNS = ("table", "status", "rows_read", "snapshot_id", "run_id", "seconds", "note")
+"""Of a statement that makes or refreshes tables."""
+
+
 class Result:
     """Rows, as dictionaries or as Arrow. A streamed result can be read once; `to_arrow` keeps it.
 

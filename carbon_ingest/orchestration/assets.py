@@ -1,7 +1,8 @@
-"""Each table as an asset, downstream of an external asset for what it copies."""
+"""Each table as an asset, downstream of what it copies or was made from."""
 
-from collections.abc import Iterator
-from contextlib import closing
+from collections.abc import Iterator, Sequence
+from graphlib import CycleError, TopologicalSorter
+from itertools import pairwise
 from typing import Any
 
 from dagster import (
@@ -23,15 +24,19 @@ from carbon_ingest.control import registry
 from carbon_ingest.control.overview import Overview
 from carbon_ingest.errors import CarbonError
 from carbon_ingest.items.planes import Planes
+from carbon_ingest.model.contract import Contract, imported_under
 from carbon_ingest.model.copy import Source
 from carbon_ingest.model.item import Item
+from carbon_ingest.model.provenance import Provenance
 from carbon_ingest.orchestration import naming
-from carbon_ingest.orchestration.logs import Logged
+from carbon_ingest.orchestration.attendance import RunAs
+from carbon_ingest.orchestration.statements import refresh_as_owner
+from carbon_ingest.sql.parser import parse_name
 
 
-def shape_metadata(item: Item) -> dict[str, Any]:
-    assert item.published is not None and item.definition is not None
-    columns, origin = item.published.shape.columns, naming.origin_key(item.workspace, item.definition.source)
+def shape_metadata(item: Item, held: Sequence[Contract]) -> dict[str, Any]:
+    assert item.published is not None
+    columns = item.published.shape.columns
     described = [
         TableColumn(
             each.name,
@@ -41,13 +46,12 @@ def shape_metadata(item: Item) -> dict[str, Any]:
         )
         for each in columns
     ]
-    return {
-        "dagster/table_name": str(item.table),
-        "dagster/column_schema": TableSchema(described),
-        "dagster/column_lineage": TableColumnLineage(
-            {each.name: [TableColumnDep(origin, each.name)] for each in columns}
-        ),
-    }
+    metadata: dict[str, Any] = {"dagster/table_name": str(item.table), "dagster/column_schema": TableSchema(described)}
+    if item.definition:
+        origin = naming.origin_key(item.workspace, item.definition.source)
+        deps = {each.name: [TableColumnDep(origin, each.name)] for each in columns}
+        metadata["dagster/column_lineage"] = TableColumnLineage(deps)
+    return metadata | ({"contract": imported_under(held)} if held else {})
 
 
 def state_metadata(item: Item) -> dict[str, Any]:
@@ -63,6 +67,11 @@ def state_metadata(item: Item) -> dict[str, Any]:
     }
 
 
+def _source(origin: Provenance) -> Source:
+    connection, schema, table = parse_name(origin.name)
+    return Source(connection_id=origin.id, connection=connection, schema_name=schema, table=table)
+
+
 def origin_specs(overview: Overview) -> list[AssetSpec]:
     specs: dict[AssetKey, AssetSpec] = {}
 
@@ -73,6 +82,8 @@ def origin_specs(overview: Overview) -> list[AssetSpec]:
     for item in overview.items:
         if item.definition:
             add(item.workspace, item.definition.source, {})
+        for each in (each for each in item.inputs if each.kind == "origin"):
+            add(item.workspace, _source(each), {})
     for connection, (_, discovery) in overview.connections.items():
         for table in discovery.tables if discovery else ():
             source = Source(
@@ -88,51 +99,74 @@ def origin_specs(overview: Overview) -> list[AssetSpec]:
     return list(specs.values())
 
 
-def table_spec(item: Item, owner: str) -> AssetSpec:
-    assert item.definition is not None and item.published is not None
-    source = item.definition.source
-    return AssetSpec(
-        naming.asset_key(item.workspace, item.table),
-        deps=[naming.origin_key(item.workspace, source)],
-        description=naming.as_markdown(
-            item.published.shape.comment or f"{'A copy' if item.is_copy else 'The columns'} of {source}."
-        ),
-        group_name=naming.plain(item.table.schema_name),
-        kinds={"iceberg", "postgres"},
-        # Dagster takes an email address or a team.
-        owners=[f"team:{naming.plain(owner)}"],
-        metadata=shape_metadata(item)
-        | {"job": naming.job_name(item.workspace, item.table.schema_name, item.table.name)},
-        skippable=item.is_copy,
-    )
+def _upstream(items: Sequence[Item]) -> dict[str, list[Item]]:
+    """The live tables that each was made from. MERGE can close a loop, which Dagster refuses, so that edge is left out."""
+    live = {item.id: item for item in items}
+    edges = {item.id: [live[each.id] for each in item.inputs if each.id in live] for item in items}
+    while True:
+        try:
+            TopologicalSorter({key: [each.id for each in sources] for key, sources in edges.items()}).prepare()
+            return edges
+        except CycleError as loop:
+            source, target = min(pairwise(loop.args[1]), key=lambda edge: live[edge[1]].created_at)
+            edges[target] = [each for each in edges[target] if each.id != source]
 
 
-def materializer(planes: Planes, copies: dict[AssetKey, Item], specs: list[AssetSpec]) -> AssetsDefinition:
-    """Materialize in the UI runs Dagster's own asset job. That starts each copy's job, so there is still one engine."""
+def table_specs(overview: Overview) -> dict[str, AssetSpec]:
+    """By item. A table whose writer is an asset under the table's own key is left for that asset to define."""
+    upstream, specs = _upstream(overview.items), {}
+    for item in (item for item in overview.items if not naming.is_users_asset(item)):
+        assert item.published is not None
+        held, copied = overview.contracts_of(item), [item.definition.source] if item.definition else []
+        origins = [*copied, *(_source(each) for each in item.inputs if each.kind == "origin")]
+        deps = [naming.origin_key(item.workspace, each) for each in origins]
+        deps += [naming.asset_key(each.workspace, each.table) for each in upstream[item.id]]
+        said = (item.published.shape.comment or _summary(item), imported_under(held))
+        specs[item.id] = AssetSpec(
+            naming.asset_key(item.workspace, item.table),
+            deps=list(dict.fromkeys(deps)),
+            description="\n\n".join(map(naming.as_markdown, filter(None, said))),
+            group_name=naming.plain(item.table.schema_name),
+            kinds={"iceberg", "postgres" if item.definition else "python" if item.writer else "sql"},
+            # Dagster takes an email address or a team.
+            owners=[f"team:{naming.plain(overview.owners[item.id])}"],
+            metadata=shape_metadata(item, held) | ({"job": naming.job_for(item)} if item.is_refreshable else {}),
+            skippable=item.is_refreshable,
+        )
+    return specs
 
-    def refresh(context: AssetExecutionContext, item: Item) -> MaterializeResult[None]:
-        from carbon_ingest.copying.rights import owners_refresh
-        from carbon_ingest.orchestration.launch import Launcher
 
-        with planes.control.reading() as db:
-            order = owners_refresh(db, item.id)
-        with closing(Launcher(planes)) as launcher:
-            finished = launcher.launch(order, Logged(context.op_execution_context))
-        if finished.error:
-            raise finished.error
-        with planes.control.reading() as db:
-            metadata = state_metadata(registry.item(db, item.id)) | {"run_id": finished.run_id}
-        return MaterializeResult(asset_key=naming.asset_key(item.workspace, item.table), metadata=metadata)
+def _summary(item: Item) -> str:
+    if item.definition:
+        return f"{'A copy' if item.is_copy else 'The columns'} of {item.definition.source}."
+    return f"Written by {item.writer.consumer}." if item.writer else "Made by SQL."
+
+
+def materializer(
+    planes: Planes, run_as: RunAs, items: dict[AssetKey, Item], specs: list[AssetSpec]
+) -> AssetsDefinition:
+    """Materialize in the UI runs Dagster's own asset job. That refreshes through the door, so there is still one engine."""
 
     @multi_asset(specs=specs, can_subset=True)
-    def refresh_copies(context: AssetExecutionContext) -> Iterator[MaterializeResult[None]]:
-        failures = []
-        for key in sorted(context.selected_asset_keys):
+    def refresh_tables(context: AssetExecutionContext) -> Iterator[MaterializeResult[None]]:
+        selected = context.selected_asset_keys
+        upstream = {
+            spec.key: {each.asset_key for each in spec.deps} & selected for spec in specs if spec.key in selected
+        }
+        failures: dict[AssetKey, str] = {}
+        for key in TopologicalSorter(upstream).static_order():
+            if upstream[key] & failures.keys():
+                failures[key] = "It was left as it is, since an input failed."
+                continue
             try:
-                yield refresh(context, copies[key])
+                run_id = refresh_as_owner(planes, run_as, items[key].id, context.op_execution_context)
             except CarbonError as error:
-                failures.append(f"{copies[key].table}: {error.public}")
+                failures[key] = error.public
+                continue
+            with planes.control.reading() as db:
+                metadata = state_metadata(registry.item(db, items[key].id)) | {"run_id": run_id}
+            yield MaterializeResult(asset_key=key, metadata=metadata)
         if failures:
-            raise Failure("\n".join(failures), allow_retries=False)
+            raise Failure("\n".join(f"{items[key].table}: {why}" for key, why in failures.items()), allow_retries=False)
 
-    return refresh_copies
+    return refresh_tables

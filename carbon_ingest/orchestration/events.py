@@ -2,6 +2,7 @@
 
 import time
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any
 
 from dagster import (
@@ -12,6 +13,8 @@ from dagster import (
 
 from carbon_ingest.copying.plan import Outcome
 from carbon_ingest.model.checkpoint import FinishedRange
+from carbon_ingest.model.contract import Contract
+from carbon_ingest.model.item import Item
 from carbon_ingest.model.names import TableName
 from carbon_ingest.orchestration import naming
 from carbon_ingest.orchestration.assets import shape_metadata, state_metadata
@@ -46,9 +49,13 @@ class Mirror:
         return AssetMaterialization(naming.checkpoint_key(self.workspace, table), metadata=metadata)
 
     def _table(self, outcome: Outcome) -> Event | None:
-        item = self.items.item(str(outcome.item_id))
-        metadata = shape_metadata(item) | state_metadata(item) | {"rows_read": outcome.rows_read}
-        kind = AssetObservation if outcome.status == "unchanged" else AssetMaterialization
-        return kind(
-            naming.asset_key(self.workspace, outcome.table), naming.as_markdown(outcome.note), metadata=metadata
-        )
+        item, held = self.items.resolve(str(outcome.item_id))
+        return table_event(item, held, outcome.status != "unchanged", outcome.note, rows_read=outcome.rows_read)
+
+
+def table_event(item: Item, held: Sequence[Contract], changed: bool, note: str = "", **more: Any) -> Event:
+    kind, metadata = (
+        AssetMaterialization if changed else AssetObservation,
+        shape_metadata(item, held) | state_metadata(item),
+    )
+    return kind(naming.asset_key(item.workspace, item.table), naming.as_markdown(note), metadata=metadata | more)

@@ -13,16 +13,18 @@ from dagster._core.definitions.job_base import InMemoryJob
 from dagster._core.execution.api import execute_run
 from dagster._core.remote_origin import RegisteredCodeLocationOrigin, RemoteJobOrigin, RemoteRepositoryOrigin
 
-from carbon_ingest.control import runs
+from carbon_ingest.control import contracts, runs
 from carbon_ingest.copying.plan import Outcome
 from carbon_ingest.errors import CarbonError
 from carbon_ingest.items.planes import Planes
 from carbon_ingest.model.copy import Order
+from carbon_ingest.model.item import Item
 from carbon_ingest.model.names import TableName
 from carbon_ingest.model.observer import Observer
 from carbon_ingest.model.value import new_id
 from carbon_ingest.orchestration import naming
 from carbon_ingest.orchestration.attendance import Attendance
+from carbon_ingest.orchestration.events import table_event
 from carbon_ingest.orchestration.instance import open_instance
 from carbon_ingest.orchestration.jobs import copy_job, job_resources
 
@@ -68,6 +70,13 @@ class Launcher:
         if order.table is not None and any(outcome.status == "copied" for outcome in attendance.outcomes):
             error = None
         return Finished(run_id, attendance.outcomes, errors, error)
+
+    def announce(self, item: Item, *, changed: bool) -> None:
+        """Tells Dagster of a derived table's new rows, unless the asset that wrote them does so itself."""
+        if not naming.is_users_asset(item):
+            with self.planes.control.reading() as db:
+                held = contracts.of_item(db, item)
+            self.instance.report_runless_asset_event(table_event(item, held, changed))
 
     def close(self) -> None:
         self.instance.dispose()

@@ -10,7 +10,8 @@ from carbon_ingest.model.copy import Schedule
 from carbon_ingest.orchestration import assets, naming, statements
 from carbon_ingest.orchestration.attendance import SECURABLE_TAG, Attendance, RunAs
 from carbon_ingest.orchestration.checks import checks
-from carbon_ingest.orchestration.jobs import copy_job, job_resources
+from carbon_ingest.orchestration.discovery import discovery_job
+from carbon_ingest.orchestration.jobs import IN_PROCESS, copy_job, job_resources
 from carbon_ingest.orchestration.schedules import schedule_of
 from carbon_ingest.orchestration.sensors import sensors
 
@@ -19,21 +20,24 @@ def build_definitions(planes: Planes, run_as: RunAs) -> Definitions:
     with planes.control.reading() as db:
         overview = overviews.read(db)
     resources = job_resources(planes, lambda: Attendance(planes))
+    derive = statements.derivation_graph(planes, run_as)
     jobs: dict[str, JobDefinition] = {}
     schedules: list[ScheduleDefinition] = []
 
     def add_job(name: str, securable_id: str, description: str, schedule: Schedule | None = None) -> None:
-        jobs[name] = copy_job(
-            name, resources, tags={SECURABLE_TAG: securable_id}, description=naming.as_markdown(description)
+        about: dict[str, Any] = {"tags": {SECURABLE_TAG: securable_id}, "description": naming.as_markdown(description)}
+        is_copy = name.startswith("copy")
+        jobs[name] = (
+            copy_job(name, resources, **about) if is_copy else derive.to_job(name, executor_def=IN_PROCESS, **about)
         )
         schedules.extend([schedule_of(jobs[name], schedule)] if schedule else [])
 
     copies = {naming.asset_key(item.workspace, item.table): item for item in overview.items if item.is_copy}
     for order in overview.failed_orders:
         add_job(naming.job_of(order), "", "Its first copy failed. Re-execute that run to continue.")
-    for item in copies.values():
-        name = naming.job_name(item.workspace, item.table.schema_name, item.table.name)
-        add_job(name, item.id, f"Refreshes {item.table} with its owner's rights.", item.schedule)
+    refreshable = {naming.asset_key(item.workspace, item.table): item for item in overview.items if item.is_refreshable}
+    for item in refreshable.values():
+        add_job(naming.job_for(item), item.id, f"Refreshes {item.table} with its owner's rights.", item.schedule)
     for schema, copy in overview.schema_copies.items():
         name = naming.job_name(schema.workspace.name, schema.name, None)
         add_job(
@@ -43,11 +47,16 @@ def build_definitions(planes: Planes, run_as: RunAs) -> Definitions:
             copy.schedule,
         )
 
-    specs = [assets.table_spec(item, overview.owners[item.id]) for item in overview.items if item.definition]
-    definitions: list[Any] = [*assets.origin_specs(overview), *(spec for spec in specs if spec.key not in copies)]
-    if copies:
-        definitions.append(assets.materializer(planes, copies, [spec for spec in specs if spec.key in copies]))
-    discovery = statements.discovery_job(planes, run_as)
+    specs = assets.table_specs(overview)
+    definitions: list[Any] = [
+        *assets.origin_specs(overview),
+        *(each for each in specs.values() if each.key not in refreshable),
+    ]
+    if refreshable:
+        definitions.append(
+            assets.materializer(planes, run_as, refreshable, [specs[each.id] for each in refreshable.values()])
+        )
+    discovery = discovery_job(planes, run_as)
     return Definitions(
         assets=definitions,
         asset_checks=[checks(planes, run_as, copies)] if copies else [],

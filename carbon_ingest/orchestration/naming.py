@@ -5,6 +5,7 @@ import re
 from dagster import AssetKey
 
 from carbon_ingest.model.copy import Order, Source
+from carbon_ingest.model.item import Item
 from carbon_ingest.model.names import TableName
 from carbon_ingest.model.value import digest
 
@@ -18,12 +19,20 @@ def plain(name: str) -> str:
     return f"{re.sub(r'[^A-Za-z0-9]+', '_', name).strip('_') or 'x'}_{digest(name)[:8]}"
 
 
-def job_name(workspace: str, schema: str, table: str | None) -> str:
-    return "__".join(["copy", *(plain(part) for part in (workspace, schema, table) if part is not None)])
+def job_name(workspace: str, schema: str, table: str | None, verb: str = "copy") -> str:
+    return "__".join([verb, *(plain(part) for part in (workspace, schema, table) if part is not None)])
 
 
 def job_of(order: Order) -> str:
     return job_name(order.workspace, order.schema_name, order.table)
+
+
+def job_for(item: Item) -> str:
+    return job_name(item.workspace, item.table.schema_name, item.table.name, "copy" if item.is_copy else "derive")
+
+
+def is_users_asset(item: Item) -> bool:
+    return item.writer is not None and tuple(asset_key(item.workspace, item.table).path) in item.writer.assets
 
 
 def asset_key(workspace: str, table: TableName) -> AssetKey:

@@ -1,20 +1,28 @@
 """The resources through which ops, ours and users', reach credentials and items."""
 
-from typing import TYPE_CHECKING, Self
+from contextlib import suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Self
+from weakref import WeakKeyDictionary
 
-from dagster import ConfigurableResource
+from dagster import ConfigurableResource, DagsterInvariantViolationError, OpExecutionContext
 from pydantic import PrivateAttr
 
-from carbon_ingest.control import principals, registry, vending
+import carbon_ingest
+from carbon_ingest.control import contracts, registry, vending
 from carbon_ingest.items.planes import Planes
+from carbon_ingest.items.requests import Freshness
 from carbon_ingest.model.connection import Credential, Ticket
+from carbon_ingest.model.contract import Contract
 from carbon_ingest.model.item import Item
-from carbon_ingest.model.names import ADMIN, DEFAULT, SERVICE, table_name
 from carbon_ingest.settings import load_settings
-from carbon_ingest.sql.parser import parse_name
 
 if TYPE_CHECKING:
-    from carbon_ingest.items.consumption import LoadedItem
+    from carbon_ingest.items.loaded import LoadedItem
+
+
+# Two resources see a step's inputs and a third its output, and all that they share is the step.
+_loaded: "WeakKeyDictionary[Any, list[LoadedItem]]" = WeakKeyDictionary()
 
 
 class _OnPlanes(ConfigurableResource):  # type: ignore[type-arg]
@@ -50,14 +58,31 @@ class CredentialVendingResource(_OnPlanes):
 class ItemDescriptorResource(_OnPlanes):
     """Resolves items: for a run's own record of them, and for assets that read them."""
 
-    def item(self, item_id: str) -> Item:
+    def resolve(self, item_id: str) -> tuple[Item, tuple[Contract, ...]]:
         with self.planes.control.reading() as db:
-            return registry.item(db, item_id)
+            item = registry.item(db, item_id)
+            return item, contracts.of_item(db, item)
 
-    def load(self, consumer_id: str, item: str, *, workspace: str = DEFAULT) -> "LoadedItem":
-        """The item, pinned to its current snapshot, with the rights of whoever can read the home."""
-        from carbon_ingest.items.consumption import load
+    def load(
+        self,
+        consumer_id: str,
+        item: str,
+        *,
+        workspace: str | None = None,
+        freshness: Freshness = "eventual",
+        purpose: str | None = None,
+    ) -> "LoadedItem":
+        """`load_item_for_consumption`. What this step then gives to `ItemIOManager` inherits from the item."""
+        loaded: LoadedItem = carbon_ingest.load_item_for_consumption(
+            consumer_id, item, workspace=workspace, freshness=freshness, purpose=purpose
+        )
+        with suppress(DagsterInvariantViolationError):  # It may be called outside any step.
+            context = OpExecutionContext.get()
+            loaded_by(context.get_step_execution_context()).append(loaded)
+            keys = sorted(context.selected_asset_keys) if context.has_assets_def else []
+            loaded = replace(loaded, assets=tuple(tuple(key.path) for key in keys))
+        return loaded
 
-        with self.planes.control.reading() as db:
-            actor = principals.actor(db, workspace, ADMIN, via=SERVICE)
-        return load(self.planes, actor, consumer_id, table_name(parse_name(item)))
+
+def loaded_by(step: Any) -> "list[LoadedItem]":
+    return _loaded.setdefault(step, [])

@@ -56,8 +56,8 @@ def sensors(planes: Planes, discovery: JobDefinition, loaded: str) -> list[Senso
         unfinished = overview().unfinished
         if not silent and not unfinished:
             return SkipReason("No run has been abandoned.")
-        from carbon_ingest.copying.phantoms import settle_abandoned
         from carbon_ingest.copying.steps import CopyRun, compensate_if_phantom
+        from carbon_ingest.items.phantoms import settle_abandoned
         from carbon_ingest.items.run import Run
 
         with Run.brief(planes, Observer()) as run:
@@ -78,7 +78,7 @@ def sensors(planes: Planes, discovery: JobDefinition, loaded: str) -> list[Senso
         current, before, events = overview(), json.loads(context.cursor or "{}"), []
         fresh = {}
         for item in current.items:
-            if schedule := current.schedule_of(item):
+            if item.is_copy and (schedule := current.schedule_of(item)):
                 problem = staleness(item, schedule, datetime.now(UTC))
                 fresh[item.id] = not problem
                 if before.get(item.id) != fresh[item.id]:

@@ -16,6 +16,7 @@ from carbon_ingest.copying.plan import Outcome, Work
 from carbon_ingest.copying.rights import owners_refresh
 from carbon_ingest.copying.steps import CopyRun
 from carbon_ingest.errors import CarbonError, PassingError
+from carbon_ingest.items import openlineage
 from carbon_ingest.model.connection import Ticket
 from carbon_ingest.orchestration import naming, workers
 from carbon_ingest.orchestration.attendance import SECURABLE_TAG, Attendance
@@ -41,6 +42,7 @@ def _copy_run(context: OpExecutionContext) -> CopyRun:
                 full=order.full or config.get("full", False), readers=config.get("readers") or order.readers
             )
             runs.begin(db, run_id, order)
+        openlineage.started(planes, order.lineage_job, run_id)
         observer = attendance.observer or Logged(context)
         attendance.run = CopyRun(planes, run_id, observer, order, context.resources.credentials.vend)
         attendance.run.scatter = workers.scatter_for(planes.settings)

@@ -5,19 +5,21 @@ from collections.abc import Iterator, Sequence
 import pyarrow as pa
 from psycopg import sql
 
+from carbon_ingest.model.copy import Predicate
 from carbon_ingest.model.relation import Column, OriginColumn, Relation
 from carbon_ingest.origin import streamed, types
 from carbon_ingest.origin.connect import Link, joined
 from carbon_ingest.origin.decode import Decoder
+from carbon_ingest.origin.read import Scan
 
 # A query is the origin's to plan, unlike the small statements of a copy.
 FREELY = sql.SQL("SET LOCAL max_parallel_workers_per_gather TO DEFAULT; SET LOCAL jit TO DEFAULT")
 
-_RULES = {rule.iceberg: name for name, rule in types.RULES.items() if name == rule.cast and name not in ("int2", "oid")}
+_RULES = {rule.type: name for name, rule in types.RULES.items() if name == rule.cast and name not in ("int2", "oid")}
 _PRESENTED = {"numeric": "{}", "money": "{}::numeric", "oid": "{}::int8", "unchecked text": "{}::text"}
 
 
-def presentation(relation: Relation, columns: Sequence[Column]) -> str:
+def presentation(relation: Relation, columns: Sequence[Column], predicate: Predicate | None) -> str:
     """A subquery that PostgreSQL flattens away. An enum in it compares as text, as it does in the warehouse."""
     values = []
     for column in columns:
@@ -29,8 +31,7 @@ def presentation(relation: Relation, columns: Sequence[Column]) -> str:
         )
         collation = sql.SQL(' COLLATE "C"' if column.origin.loosely_equal and column.type == "string" else "")
         values.append(sql.SQL("({}){} AS {}").format(value, collation, name))
-    source = sql.Identifier(relation.schema_name, relation.name)
-    return sql.SQL("SELECT {} FROM {}").format(joined(values), source).as_string()
+    return Scan(relation, (), predicate).select(joined(values)).as_string()
 
 
 def _as_sent(index: int, column: Column) -> Column:
@@ -43,7 +44,8 @@ def _as_sent(index: int, column: Column) -> Column:
         modifier=0,
         casts_to_text=column.type == "string",
     )
-    return Column(origin=origin, rule=_RULES.get(column.type, "numeric"), type=column.type, is_list=column.is_list)
+    rule, policy = _RULES.get(column.type, "numeric"), "fail" if column.policy == "text" else column.policy
+    return Column(origin=origin, rule=rule, type=column.type, is_list=column.is_list, policy=policy)
 
 
 def rows(link: Link, query: str, columns: Sequence[Column], batch_bytes: int) -> Iterator[pa.Table]:

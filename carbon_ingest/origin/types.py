@@ -17,7 +17,7 @@ ROOMY_SCALE = 18
 
 @dataclass(frozen=True)
 class Rule:
-    iceberg: str
+    type: str
     cast: str
     """The type that the origin sends it as."""
     send: str | None
@@ -67,7 +67,7 @@ _CONVERSIONS = {
 def decide(origin: OriginColumn, relation: Relation, policy: Policy = "fail", asked: str | None = None) -> Column:
     """What the column becomes. With `policy` 'text' it keeps its type until a value does not fit."""
     name = origin.base if origin.base in RULES else "text"
-    column = Column(origin=origin, rule=name, type=RULES[name].iceberg, is_list=origin.is_array, policy=policy)
+    column = Column(origin=origin, rule=name, type=RULES[name].type, is_list=origin.is_array, policy=policy)
     if name == "numeric":
         column = _numeric(column)
     elif name == "money":

@@ -2,6 +2,7 @@
 
 import socket
 import sys
+import tempfile
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from importlib.metadata import version
@@ -15,6 +16,7 @@ from fastapi.responses import JSONResponse, StreamingResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
 
 from carbon_ingest.control import access, tokens, vending
 from carbon_ingest.control.tokens import Bearer
@@ -23,10 +25,11 @@ from carbon_ingest.door.door import Door
 from carbon_ingest.door.remote import ARROW
 from carbon_ingest.errors import CarbonError, DeniedError, NotFoundError, UsageError
 from carbon_ingest.items.planes import Planes
+from carbon_ingest.items.requests import WriteItem
 from carbon_ingest.model.result import Result
 from carbon_ingest.model.value import new_id
-from carbon_ingest.server import replies
-from carbon_ingest.server.limits import BodyLimit, Rates
+from carbon_ingest.server import replies, uploads
+from carbon_ingest.server.limits import UPLOAD_PATH, BodyLimit, Rates
 from carbon_ingest.settings import Settings
 from carbon_ingest.sql.parser import parse_script
 from carbon_ingest.sql.statements import Statement
@@ -164,6 +167,24 @@ def create_app(door: Door) -> FastAPI:
         except ValidationError as error:
             raise _malformed(error.errors()) from None
         return answer(bearer, call, [command], accept)
+
+    @app.post(UPLOAD_PATH)
+    async def write_item(request: Request, bearer: Authenticated, accept: Accept = "") -> StreamingResponse:
+        """Writes an Arrow stream as a table. Its schema's metadata has, under `carbon`, a call of WriteItem."""
+        # Whole before any of it is read, so that a slow or broken upload holds no lease and writes nothing.
+        with tempfile.TemporaryFile(dir=door.planes.scratch) as spool:
+            try:
+                async for chunk in request.stream():
+                    spool.write(chunk)
+            except ClientDisconnect:
+                raise UsageError("The upload broke off.") from None
+            call, rows = uploads.opened(spool)
+            try:
+                given = CommandCall.model_validate_json(call)
+                command = TypeAdapter(WriteItem).validate_python(given.arguments | {"rows": rows})
+            except ValidationError as error:
+                raise _malformed(error.errors()) from None
+            return await anyio.to_thread.run_sync(answer, bearer, given, [command], accept)
 
     @app.post("/v1/credentials")
     def vend(exchange: Exchange, bearer: Authenticated) -> JSONResponse:

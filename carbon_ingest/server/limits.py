@@ -10,6 +10,7 @@ from carbon_ingest.sql.lexicon import MAX_SCRIPT_BYTES
 
 MAX_BODY_BYTES = 6 * MAX_SCRIPT_BYTES + 65_536
 """JSON can spell one byte with six."""
+UPLOAD_PATH, MAX_UPLOAD_BYTES = "/v1/items", 16 << 30
 
 
 class Rates:
@@ -38,13 +39,13 @@ class BodyLimit:
         self.app = app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        size = 0
+        size, limit = 0, MAX_UPLOAD_BYTES if scope.get("path") == UPLOAD_PATH else MAX_BODY_BYTES
 
         async def counted() -> Message:
             nonlocal size
             message = await receive()
-            if (size := size + len(message.get("body", b""))) > MAX_BODY_BYTES:
-                raise HTTPException(413, f"The request is larger than the limit of {MAX_BODY_BYTES:,} bytes.")
+            if (size := size + len(message.get("body", b""))) > limit:
+                raise HTTPException(413, f"The request is larger than the limit of {limit:,} bytes.")
             return message
 
         await self.app(scope, counted, send)

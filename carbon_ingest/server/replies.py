@@ -9,8 +9,9 @@ from typing import Any
 import pyarrow as pa
 
 from carbon_ingest.door import rendering
-from carbon_ingest.door.remote import REPORT
+from carbon_ingest.door.remote import REPORT, drained
 from carbon_ingest.errors import CarbonError
+from carbon_ingest.items.requests import CURSOR, MANIFEST
 from carbon_ingest.model.observer import Observer
 from carbon_ingest.model.result import Result
 
@@ -51,9 +52,7 @@ def as_arrow(result: Result, news: dict[str, Any], error: CarbonError | None) ->
         try:
             for batch in batches:
                 stream.write_batch(batch)
-                yield sink.getvalue()
-                sink.seek(0)
-                sink.truncate()
+                yield drained(sink)
         except CarbonError as failure:
             ending = failure.as_dict()
         stream.write_batch(pa.RecordBatch.from_pylist([], schema), {REPORT: json.dumps(ending)})
@@ -61,7 +60,11 @@ def as_arrow(result: Result, news: dict[str, Any], error: CarbonError | None) ->
 
 
 def as_json(result: Result, news: dict[str, Any], error: CarbonError | None) -> Iterator[str]:
-    yield f'{{"columns": {json.dumps(result.row_keys)}, "notices": {json.dumps(news["notices"])}, "rows": '
+    metadata = (result.arrow is not None and result.arrow.schema.metadata) or {}
+    head = {"columns": result.row_keys, "notices": news["notices"]}
+    head |= {"after": metadata[CURSOR].decode() or None} if CURSOR in metadata else {}
+    head |= {"manifest": json.loads(metadata[MANIFEST])} if MANIFEST in metadata else {}
+    yield json.dumps(head).removesuffix("}") + ', "rows": '
     opened = False
     try:
         for piece in rendering.json_array(result):

@@ -9,7 +9,7 @@ from carbon_ingest.errors import NotFoundError, RefusedError, UsageError
 from carbon_ingest.model.names import quote
 from carbon_ingest.model.relation import ROW_ID, Column
 from carbon_ingest.sql.query import sql_type
-from carbon_ingest.sql.trees import parse_tree, parts_of
+from carbon_ingest.sql.trees import clauses_of, parse_tree, parts_of
 
 Values = dict[str, exp.Expr]
 
@@ -26,8 +26,11 @@ class _Branch:
 class Change:
     def __init__(self, text: str) -> None:
         self.tree = parse_tree(text)
-        clauses = {name for name, value in self.tree.args.items() if value}
-        if clauses - _CLAUSES or not isinstance(self.tree.this, exp.Table) or self.tree.this.args.get("joins"):
+        if (
+            clauses_of(self.tree) - _CLAUSES
+            or not isinstance(self.tree.this, exp.Table)
+            or self.tree.this.args.get("joins")
+        ):
             raise RefusedError("MERGE, UPDATE and DELETE take one table, and no ORDER BY, LIMIT or RETURNING.")
         if self.tree.this.args.get("version"):
             raise RefusedError("An earlier snapshot cannot be changed.")

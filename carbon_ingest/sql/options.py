@@ -9,7 +9,9 @@ from pydantic.fields import FieldInfo
 
 from carbon_ingest.errors import UsageError
 from carbon_ingest.model.connection import ConnectionOptions
+from carbon_ingest.model.contract import ContractOptions, as_moment, as_purpose
 from carbon_ingest.model.copy import ColumnOptions, CopyOptions
+from carbon_ingest.model.value import Value
 from carbon_ingest.sql import secrets
 from carbon_ingest.sql.cursor import Cursor, suggestion
 from carbon_ingest.sql.lexicon import Token, fold, scan
@@ -18,14 +20,19 @@ Fields = Mapping[str, FieldInfo]
 
 _COPY_FIELDS = {name: info for name, info in CopyOptions.model_fields.items() if name != "columns"}
 _SECONDS = {"s": 1, "sec": 1, "second": 1, "m": 60, "min": 60, "minute": 60, "h": 3600, "hour": 3600}
-_SECONDS |= {"d": 86400, "day": 86400, "week": 604800}
+_SECONDS |= {"d": 86400, "day": 86400, "week": 7 * 86400, "month": 30 * 86400, "year": 365 * 86400}
 
-OPTION_NAMES = (*ConnectionOptions.model_fields, *_COPY_FIELDS, *ColumnOptions.model_fields)
+OPTION_NAMES = (
+    *ConnectionOptions.model_fields,
+    *_COPY_FIELDS,
+    *ColumnOptions.model_fields,
+    *ContractOptions.model_fields,
+)
 
 
-def connection_options(cursor: Cursor) -> dict[str, Any]:
+def options_of(cursor: Cursor, model: type[Value]) -> dict[str, Any]:
     options: dict[str, Any] = {}
-    cursor.bracketed(lambda _: _read_option(cursor, ConnectionOptions.model_fields, options))
+    cursor.bracketed(lambda _: _read_option(cursor, model.model_fields, options))
     return options
 
 
@@ -84,13 +91,20 @@ def _choices(annotation: Any) -> list[str]:
 def _convert(name: str, tokens: tuple[Token, ...]) -> Any:
     if name == "key":
         return tuple(dict.fromkeys(column for token in tokens for column in _columns(token)))
+    if name == "purposes":
+        purposes = [as_purpose(each) for token in tokens for each in token.text.split(",") if each.strip()]
+        if not purposes:
+            raise ValueError("no purpose")
+        return tuple(dict.fromkeys(purposes))
     (token,) = tokens
+    if name in ("starts", "expires"):
+        return as_moment(token.text)
     if name == "cursor":
         (column,) = _columns(token)
         return column
     if name == "type":
         return re.sub(r"\s*([(),])\s*", r"\1", fold(token.text).strip())
-    return seconds(token.text) if name == "lookback" else token.text
+    return seconds(token.text) if name in ("lookback", "retention") else token.text
 
 
 def _columns(token: Token) -> list[str]:

@@ -9,7 +9,7 @@ from carbon_ingest.errors import RefusedError, UsageError
 from carbon_ingest.model.copy import Predicate, Selection
 from carbon_ingest.model.names import dotted, quote
 from carbon_ingest.sql.allowed import is_harmless
-from carbon_ingest.sql.trees import parse_tree, parts_of, to_sql
+from carbon_ingest.sql.trees import clauses_of, parse_tree, parts_of, to_sql
 
 # A read-only transaction does not stop these from reaching files, other sessions or other servers.
 _OUT_OF_BOUNDS = re.compile(r"set_config|dblink.*|lo_.*|.*_to_xml.*|ts_stat|ts_rewrite|pg_(?!sleep|typeof|column_).*")
@@ -35,10 +35,10 @@ class CopyQuery:
 def as_copy(query: str) -> CopyQuery | None:
     """The query as a copy, if it is plain columns of one three-part name with at most a WHERE."""
     tree = parse_tree(query)
-    if not isinstance(tree, exp.Select) or _clauses(tree) - {"where"} != {"expressions", "from_"}:
+    if not isinstance(tree, exp.Select) or clauses_of(tree) - {"where"} != {"expressions", "from_"}:
         return None
     table = tree.args["from_"].this
-    if not isinstance(table, exp.Table) or _clauses(table) - {"alias"} != {"this", "db", "catalog"}:
+    if not isinstance(table, exp.Table) or clauses_of(table) - {"alias"} != {"this", "db", "catalog"}:
         return None
     if not isinstance(table.this, exp.Identifier) or table.alias_column_names:
         return None
@@ -54,16 +54,12 @@ def as_copy(query: str) -> CopyQuery | None:
     return CopyQuery(parts_of(table), selection, unqualified)
 
 
-def _clauses(node: exp.Expr) -> set[str]:
-    return {name for name, value in node.args.items() if value}
-
-
 def _columns(items: list[exp.Expr], table: exp.Table) -> Selection | None:
     if any(isinstance(item, exp.Column) and item.table not in ("", table.alias_or_name) for item in items):
         return None
     if len(items) == 1 and items[0].is_star:
         star = items[0].find(exp.Star)
-        if star is None or not isinstance(items[0], exp.Star | exp.Column) or _clauses(star) - {"except_"}:
+        if star is None or not isinstance(items[0], exp.Star | exp.Column) or clauses_of(star) - {"except_"}:
             return None
         return Selection(excepted=tuple(column.name for column in star.args.get("except_") or ()))
     if not all(isinstance(item, exp.Column) and not item.is_star for item in items):

@@ -9,14 +9,14 @@ from sqlglot import exp
 from sqlglot.errors import SqlglotError
 from sqlglot.optimizer.annotate_types import annotate_types
 from sqlglot.optimizer.qualify import qualify
-from sqlglot.optimizer.scope import traverse_scope
+from sqlglot.optimizer.scope import Scope, build_scope, traverse_scope
 from sqlglot.schema import MappingSchema
 
 from carbon_ingest.errors import NotFoundError, RefusedError, UsageError
 from carbon_ingest.model.relation import Column, Comparison
 from carbon_ingest.sql import dialect
 from carbon_ingest.sql.allowed import is_portable
-from carbon_ingest.sql.trees import parts_of, to_sql
+from carbon_ingest.sql.trees import clauses_of, parts_of, to_sql
 
 _OUT_OF_BOUNDS = re.compile(
     r"current_setting|getenv|getvariable|write_log|(duckdb|pragma|pg|read|json_serialize)_.*|sleep.*"
@@ -34,6 +34,12 @@ class Reference:
     name: tuple[str, ...]
     version: int | None = None
     moment: str | None = None
+    item_id: str | None = None
+    """The item that the name must still be."""
+    at_origin: bool = False
+    """A copy, to be read at its origin whatever its route."""
+    numbered: bool = False
+    """It has the column ROW_INDEX."""
 
 
 def sql_type(column: Column) -> exp.DataType:
@@ -109,6 +115,22 @@ class Query:
             elif isinstance(node, exp.Exists) and isinstance(node.this, exp.Select) and node.this.is_star:
                 node.this.set("expressions", [exp.Literal.number(1)])
 
+    def bare_columns(self, columns: Sequence[str]) -> list[str] | None:
+        """Those that it selects, if that is all that it does. `columns` are its first table's."""
+        tree = self.tree
+        if not isinstance(tree, exp.Select) or clauses_of(tree) != {"expressions", "from_"}:
+            return None
+        table = tree.args["from_"].this
+        if _INDEX not in table.meta or clauses_of(table) != {"this", "alias"} or table.alias_column_names:
+            return None
+        if tree.expressions == [exp.Star()]:
+            return list(columns)
+        names = [
+            each.name if type(each) is exp.Column and not (each.table or each.is_star) else ""
+            for each in tree.expressions
+        ]
+        return names if len(set(names) & set(columns)) == len(names) else None
+
 
 class Bound:
     """A query whose every column is known to exist, with its type."""
@@ -161,7 +183,12 @@ class Bound:
         plainest = min(columns, key=lambda column: column.full_type not in ("int", "long", "boolean"))
         return [column for column in columns if column.name in used] or [plainest]
 
-    def table_sql(self, index: int, source: str) -> str:
+    def passed_through(self) -> list[tuple[int, str] | None]:
+        """For each column of the result, the table and column that it is, if it is one unchanged."""
+        root = build_scope(self.tree)
+        return [_traced(root, each) for each in self.tree.selects] if root and isinstance(self.tree, exp.Select) else []
+
+    def table_sql(self, index: int, source: str, *, filtered: bool = True) -> str:
         """What the origin can do for one table by itself: its columns, its own conditions, and perhaps the limit."""
         table = self._nodes[index]
         columns = [exp.column(column.name, quoted=True) for column in self.columns(index)]
@@ -169,10 +196,10 @@ class Bound:
             exp.Table(this=table.this.copy(), alias=exp.TableAlias(this=table.args["alias"].this.copy()))
         )
         select.args["from_"].this.meta[_INDEX] = index
-        conditions = [each for each in self._conditions(index) if is_portable(each)]
+        conditions = [each for each in self._conditions(index) if filtered and is_portable(each)]
         select = select.where(*conditions) if conditions else select
         owner, where = table.parent_select, table.parent_select and table.parent_select.args.get("where")
-        if owner and {name for name, value in owner.args.items() if value} - {"where"} == {
+        if owner and clauses_of(owner) - {"where"} == {
             "expressions",
             "from_",
             "limit",
@@ -226,6 +253,15 @@ class Bound:
             for each in _conjuncts(select.args.get("where"))
             if not each.find(exp.Select) and {column.table for column in each.find_all(exp.Column)} == {table.alias}
         ]
+
+
+def _traced(scope: Scope, projection: exp.Expr) -> tuple[int, str] | None:
+    column = projection.unalias().unnest()
+    source = scope.sources.get(column.table) if isinstance(column, exp.Column) else None
+    if isinstance(source, Scope) and isinstance(source.expression, exp.Select):
+        inner = next((each for each in source.expression.selects if each.alias_or_name == column.name), None)
+        return _traced(source, inner) if inner else None
+    return (source.meta[_INDEX], column.name) if isinstance(source, exp.Table) and _INDEX in source.meta else None
 
 
 def _is_series(source: exp.Expr | None) -> bool:

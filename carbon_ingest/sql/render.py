@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from carbon_ingest.model.copy import CopyDefinition, CopyOptions, Partitioning, Schedule
+from carbon_ingest.model.item import Item
 from carbon_ingest.model.names import TableName, dotted, literal, quote
 
 
@@ -16,6 +17,16 @@ def create_table(name: TableName, definition: CopyDefinition, schedule: Schedule
         lines.append(f"SCHEDULE {schedule}")
     lines.append(f"LIKE {definition.source}" if definition.shape_only else f"AS {select(definition)}")
     return "\n  ".join(lines)
+
+
+def create_derived(item: Item) -> str:
+    assert item.derivation is not None
+    lines = [f"CREATE TABLE {item.table}"]
+    if item.derivation.partitioning:
+        lines.append(f"PARTITIONED BY ({', '.join(map(partition_field, item.derivation.partitioning))})")
+    return "\n  ".join(
+        [*lines, *([f"SCHEDULE {item.schedule}"] if item.schedule else []), f"AS {item.derivation.query}"]
+    )
 
 
 def select(definition: CopyDefinition) -> str:

@@ -5,7 +5,7 @@ import re
 from carbon_ingest.errors import UsageError
 
 _NAME = re.compile(r"pass(word|wd|phrase|file|code)|(\b|_)pass\b|pwd|secret|token|(api|access|private|ssl).?key", re.I)
-_URL = re.compile(r"://[^\s/:@']{0,200}:[^\s@'/]{1,500}@|[?&](password|pwd|secret|api_key)=[^\s'&%]", re.I)
+_URL = re.compile(r"""://[^\s/:@'"]{0,200}:[^\s@'/]{1,500}@|[?&](password|pwd|secret|api_key)=[^\s'&%]""", re.I)
 
 
 def names_a_secret(word: str) -> bool:

@@ -6,10 +6,13 @@ from typing import Any, get_args
 from zoneinfo import available_timezones
 
 from carbon_ingest.errors import UsageError
+from carbon_ingest.model import odrl
 from carbon_ingest.model.access import GRANTABLE, SECURABLE_KINDS, Kind, Privilege
+from carbon_ingest.model.connection import ConnectionOptions
+from carbon_ingest.model.contract import ContractLabels, ContractOptions
 from carbon_ingest.model.copy import Partitioning, Schedule
 from carbon_ingest.sql.cursor import Cursor, NoMatch, suggestion
-from carbon_ingest.sql.options import connection_options, copy_options
+from carbon_ingest.sql.options import copy_options, options_of
 from carbon_ingest.sql.statements import Name, SecurableName
 
 MAX_NAME_LENGTH = 128
@@ -141,7 +144,10 @@ SLOTS: dict[str, Callable[[Cursor], Any]] = {
     "securable": securable,
     "partitioning": lambda cursor: cursor.bracketed(_partition_field),
     "schedule": schedule,
-    "connection_options": connection_options,
+    "connection_options": lambda cursor: options_of(cursor, ConnectionOptions),
+    "contract_options": lambda cursor: options_of(cursor, ContractOptions),
+    "contract_labels": lambda cursor: options_of(cursor, ContractLabels),
+    "odrl": lambda cursor: odrl.contract_fields(string(cursor)),
     "copy_options": copy_options,
     "query": query,
     "change": change,

@@ -75,6 +75,12 @@ class DropConnection(Statement):
     if_exists: bool = False
 
 
+@grammar("ALTER CONNECTION <name:identifier> SET CONTRACT <contract:identifier>")
+class SetContract(Statement):
+    name: str
+    contract: str
+
+
 @grammar("SHOW CONNECTIONS")
 class ShowConnections(Statement):
     pass
@@ -161,6 +167,18 @@ class SetQuery(Statement):
 class RenameTable(Statement):
     name: Name
     new_name: Name
+
+
+@grammar("ALTER TABLE <name:name> SET READ ROUTE { LAKE @route=lake | ORIGIN @route=origin }")
+class SetReadRoute(Statement):
+    name: Name
+    route: str
+
+
+@grammar("SHOW LINEAGE FOR [ TABLE ] <name:name> [ AS MERMAID @mermaid ]")
+class ShowLineage(Statement):
+    name: Name
+    mermaid: bool = False
 
 
 @grammar("SHOW COPIES")
@@ -335,6 +353,28 @@ class ShowGrants(Statement):
 class SetOwner(Statement):
     securable: SecurableName
     owner: str
+
+
+@grammar(
+    f"CREATE CONTRACT {_IF_NOT_EXISTS} <name:identifier> "
+    "{ OPTIONS <options:contract_options> | FROM ODRL <agreed:odrl> [ OPTIONS <options:contract_labels> ] }"
+)
+class CreateContract(Statement):
+    name: str
+    agreed: Options = field(default_factory=dict)
+    options: Options = field(default_factory=dict)
+    if_not_exists: bool = False
+
+
+@grammar(f"DROP CONTRACT {_IF_EXISTS} <name:identifier>")
+class DropContract(Statement):
+    name: str
+    if_exists: bool = False
+
+
+@grammar("SHOW CONTRACTS")
+class ShowContracts(Statement):
+    pass
 
 
 @grammar("SHOW AUDIT [ LIMIT <limit:number> ]")

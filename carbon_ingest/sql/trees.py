@@ -76,6 +76,10 @@ def to_sql(tree: exp.Expr, dialect: str = "postgres") -> str:
         raise _too_deep() from None
 
 
+def clauses_of(node: exp.Expr) -> set[str]:
+    return {name for name, value in node.args.items() if value}
+
+
 def parts_of(table: exp.Table) -> tuple[str, ...]:
     return tuple(part.name for part in table.parts)
 

@@ -1,11 +1,14 @@
 """Programs that a test starts, waits for and stops."""
 
+import json
 import os
 import signal
 import socket
 import subprocess
 import tempfile
+import threading
 from contextlib import contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 from carbon_ingest.origin.throwaway import free_port, program
 from carbon_ingest_tests.support.shop import CARBON, eventually
@@ -44,6 +47,23 @@ def carbon_serve(log=None, **environment):
     port = free_port()
     with running([CARBON, "serve", "--port", port], port, log, env=os.environ | environment):
         yield f"http://127.0.0.1:{port}"
+
+
+@contextmanager
+def collecting():
+    """An address, and the JSON that is posted to it."""
+    received = []
+
+    class Hook(BaseHTTPRequestHandler):
+        def do_POST(self):
+            received.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            self.send_response(204)
+            self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Hook) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}", received
+        server.shutdown()
 
 
 @contextmanager

@@ -1,22 +1,29 @@
-"""Changes a copy's definition. The origin checks it now, and the next refresh applies it."""
+"""ALTER TABLE. A new definition is checked now, and the next refresh applies it."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
-from carbon_ingest.control import access, registry, securables
+from carbon_ingest.control import access, contracts, registry, securables
+from carbon_ingest.control.database import Db
 from carbon_ingest.copying import rights, steps
 from carbon_ingest.copying.drift import no_such_column
 from carbon_ingest.copying.plan import Target
+from carbon_ingest.copying.verify import verify
+from carbon_ingest.door.handlers import queries
 from carbon_ingest.door.handlers.copies import checked, copy_query
 from carbon_ingest.door.session import Session
+from carbon_ingest.errors import RefusedError
+from carbon_ingest.items.descriptor import provenance_of
 from carbon_ingest.items.run import Run
-from carbon_ingest.model.access import Privilege
+from carbon_ingest.model.access import Privilege, Securable
 from carbon_ingest.model.copy import CopyDefinition, CopyOptions
+from carbon_ingest.model.item import Item
 from carbon_ingest.model.names import schema_name
 from carbon_ingest.sql import statements as s
 
 _ACTION = "ALTER TABLE"
-# These let more of the origin in, on the owner's rights.
-_OWNERS_OPTIONS = {"new_columns", "row_security"}
+# These let more of the origin in, on the owner's rights, or cannot be undone.
+_OWNERS_OPTIONS = {"new_columns", "row_security", "contract"}
 
 
 def set_schedule(session: Session, statement: s.SetSchedule) -> None:
@@ -28,11 +35,34 @@ def set_schedule(session: Session, statement: s.SetSchedule) -> None:
             securables.write(db, schema.id, rights.schema_copy_of(db, schema).but(schedule=schedule))
         else:
             _, item = registry.authorised(db, session.actor, session.table(statement.name), Privilege.MODIFY, _ACTION)
-            rights.definition_of(item)
+            if not item.is_refreshable:
+                raise RefusedError(
+                    f"{item.table} has no query to refresh it by.", "Schedule the program that writes it."
+                )
             registry.change(db, item.id, schedule=schedule)
 
 
+def _owned(db: Db, session: Session, name: s.Name) -> tuple[Securable, Item]:
+    table, item = registry.live(db, session.actor, session.table(name), _ACTION)
+    access.check(db, session.actor, Privilege.MODIFY, table, _ACTION)
+    access.require(db, session.actor, Privilege.OWNERSHIP, table, _ACTION)
+    return table, item
+
+
 def set_options(session: Session, statement: s.SetOptions) -> None:
+    if (contract := statement.options.get("contract", "")) is None:
+        raise RefusedError("A contract cannot be taken off a table: contracts only add up.")
+    if statement.options.keys() == {"contract"}:
+        # No origin need be asked, and the table need not be a copy.
+        with session.control.transaction() as db:
+            table, item = _owned(db, session, statement.name)
+            contracts.attach(db, session.actor, contract, table)
+            if definition := item.definition:
+                registry.change(
+                    db, item.id, definition=definition.but(options=definition.options.but(contract=contract))
+                )
+        return
+
     def changed(definition: CopyDefinition) -> CopyDefinition:
         stored = definition.options.model_dump()
         columns = {
@@ -52,10 +82,46 @@ def set_options(session: Session, statement: s.SetOptions) -> None:
 
 
 def set_query(session: Session, statement: s.SetQuery) -> None:
+    with session.control.reading() as db:
+        _, item = registry.live(db, session.actor, session.table(statement.name), _ACTION)
+    if item.derivation:
+        _set_derivation(session, statement)
+        return
     source, selection = copy_query(session, statement.query)
     _alter(
         session, statement.name, lambda definition: definition.but(source=source, selection=selection), owners_only=True
     )
+
+
+def _set_derivation(session: Session, statement: s.SetQuery) -> None:
+    with session.control.transaction() as db:
+        _, item = _owned(db, session, statement.name)
+    with Run.brief(session.planes, session.observer) as run, run.holding(item) as item:
+        assert item.derivation is not None
+        purpose = session.purpose or item.derivation.purpose
+        queries.explain(replace(session, purpose=purpose), statement.query)
+        with session.control.transaction() as db:
+            registry.change(db, item.id, derivation=item.derivation.but(query=statement.query, purpose=purpose))
+    session.observer.notice(f"The change to {item.table} takes effect at its next refresh.")
+
+
+def set_route(session: Session, statement: s.SetReadRoute) -> None:
+    """The way back to the lake is through VERIFY."""
+    with session.control.reading() as db:
+        table, item = registry.live(db, session.actor, session.table(statement.name), _ACTION)
+        reason = access.check(db, session.actor, Privilege.MODIFY, table, _ACTION)
+    definition = rights.definition_of(item)
+    with rights.owners_visits(session.planes, session.observer, session.actor, _ACTION, Privilege.MODIFY) as visit_for:
+        if statement.route == "lake" and (cause := verify(visit_for(table, item), item, named=False).cause):
+            raise RefusedError(
+                f"{item.table} does not pass VERIFY: {cause}. Its reads still go to the {item.route}.",
+                f"First run: REFRESH TABLE {item.table}",
+            )
+    with session.control.transaction() as db:
+        registry.change(db, item.id, route=statement.route)
+        access.record(db, session.actor, _ACTION, table, f"{reason}; read route {statement.route.upper()}")
+    if statement.route == "origin" and definition.options.keeps_deleted:
+        session.observer.notice(f"Reads of {item.table} now lack the deleted rows that only the copy keeps.")
 
 
 def _alter(
@@ -83,6 +149,11 @@ def _alter(
         for column in set(columns) - {each.name for each in plan.shape.columns}:
             raise no_such_column(plan.relation, column)
         with session.control.transaction() as db:
-            registry.change(db, item.id, definition=definition)
+            # Earlier snapshots hold the rows of the former source, and stay under its contracts.
+            former = item.definition and item.definition.source != definition.source
+            provenance = provenance_of(db, item) if former else item.provenance
+            registry.change(db, item.id, definition=definition, provenance=provenance)
+            if definition.options.contract:
+                contracts.attach(db, actor, definition.options.contract, table)
             access.record(db, actor, _ACTION, table, reason)
     session.observer.notice(f"The change to {item.table} takes effect at its next refresh.")

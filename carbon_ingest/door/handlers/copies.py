@@ -2,11 +2,12 @@
 
 from typing import Any
 
-from carbon_ingest.control import access, foreign, securables
+from carbon_ingest.control import access, contracts, foreign, registry, securables
+from carbon_ingest.control.database import Db
 from carbon_ingest.copying import explain as explaining
-from carbon_ingest.copying.rights import rights_of
+from carbon_ingest.copying.rights import Rights, rights_of
 from carbon_ingest.copying.steps import CopyRun
-from carbon_ingest.door.handlers import queries
+from carbon_ingest.door.handlers import derivations, queries
 from carbon_ingest.door.session import Session
 from carbon_ingest.errors import CarbonError, RefusedError, UsageError
 from carbon_ingest.items.inputs import gate_of
@@ -14,11 +15,9 @@ from carbon_ingest.items.run import Run
 from carbon_ingest.model.access import Kind, Privilege
 from carbon_ingest.model.copy import CopyDefinition, CopyOptions, Order, Schedule, SchemaCopy, Selection, Source
 from carbon_ingest.model.names import check_schema_name, schema_name, table_name
-from carbon_ingest.model.result import Result
+from carbon_ingest.model.result import RUN_COLUMNS, Result
 from carbon_ingest.sql import pushdown
 from carbon_ingest.sql import statements as s
-
-COLUMNS = ("table", "status", "rows_read", "snapshot_id", "run_id", "seconds", "note")
 
 
 def source_of(session: Session, name: s.Name) -> Source:
@@ -36,6 +35,16 @@ def _is_computed(session: Session, statement: s.CreateTableAs | s.CreateTableLik
         return not session.connection_in(statement.source, 3)
     found = pushdown.as_copy(statement.query)
     return not (found and session.connection_in(found.source, 3)) or _reads_warehouse(session, found)
+
+
+def _query_of(session: Session, statement: s.Refresh) -> str | None:
+    """What a refresh would compute, unless it is a copy's."""
+    if statement.whole_schema:
+        return None
+    with session.control.reading() as db:
+        table, item = registry.live(db, session.actor, session.table(statement.name), "REFRESH")
+        access.check(db, session.actor, Privilege.MODIFY, table, "REFRESH")
+    return item.derivation.query if item.derivation else None
 
 
 def _reads_warehouse(session: Session, query: pushdown.CopyQuery) -> bool:
@@ -86,7 +95,7 @@ def order_of(session: Session, statement: s.Statement) -> Order:
             **who, schema_name=schema_name(statement.name), schema_copy=_schema_copy(session, statement, options)
         )
     if isinstance(statement, s.CreateTableLike):
-        if idle := set(statement.options) - {"columns", "position_deletes", "keep_snapshots"}:
+        if idle := set(statement.options) - {"columns", "position_deletes", "keep_snapshots", "contract"}:
             raise RefusedError(f"LIKE reads no rows, so {', '.join(sorted(idle))} would have no effect.", "Remove it.")
         source, selection = source_of(session, statement.source), Selection()
     else:
@@ -123,24 +132,35 @@ def _schema_copy(session: Session, statement: s.CopySchema, options: CopyOptions
     )
 
 
+def _may_see_rows(db: Db, session: Session, order: Order, rights: Rights) -> bool:
+    """A failure can quote a row, which neither MODIFY alone nor the wrong purpose gives a right to."""
+    target, held = rights.needs[-1][2], list(contracts.of_connection(db, rights.connection.id))
+    if (new := order.definition or order.schema_copy) is None:
+        items = [registry.item(db, target.id)] if order.table else registry.in_schema(db, target).values()
+        held += contracts.binding([each for item in items for each in item.imports], contracts.attached(db))
+    elif new.options.contract:
+        held.append(contracts.terms_of(db, session.actor.workspace, new.options.contract))
+    is_reader = rights.reader.id == rights.actor.id or access.allows(db, session.actor, Privilege.SELECT, target)
+    return is_reader and contracts.permit(held, session.purpose)
+
+
 def run(session: Session, statement: s.Statement) -> Result:
     if isinstance(statement, s.CreateTableAs | s.CreateTableLike) and _is_computed(session, statement):
-        return queries.create_table(session, statement, COLUMNS)
+        return derivations.create(session, statement, checked(getattr(statement, "schedule", None)))
+    if isinstance(statement, s.Refresh) and _query_of(session, statement):
+        return derivations.refresh(session, session.table(statement.name), full=statement.full)
     order = order_of(session, statement)
     # The run authorises again. Asking first spares a refused statement the start of Dagster.
     with session.control.reading() as db:
         rights = rights_of(db, order)
         rights.check(db)
-        # A failure can quote a row, which MODIFY alone gives no right to see.
-        may_read = rights.reader.id == rights.actor.id or access.allows(
-            db, session.actor, Privilege.SELECT, rights.needs[-1][2]
-        )
-    finished = session.launch(order, session.observer)
+        may_read = _may_see_rows(db, session, order, rights)
+    finished = session.dagster().launch(order, session.observer)
     for error in (*finished.errors.values(), finished.error):
         if isinstance(error, CarbonError) and not may_read:
             error.withhold_detail()
     result = Result(
-        COLUMNS,
+        RUN_COLUMNS,
         [
             (
                 str(each.table),
@@ -165,6 +185,8 @@ def explain(session: Session, statement: s.Explain) -> Result:
     inner = statement.statement
     if isinstance(inner, s.Select) or (isinstance(inner, s.CreateTableAs) and _is_computed(session, inner)):
         return queries.explain(session, inner.query)
+    if isinstance(inner, s.Refresh) and (query := _query_of(session, inner)):
+        return queries.explain(session, query)
     order = order_of(session, inner)
     with Run.brief(session.planes, session.observer) as brief:
         lines = explaining.explain(CopyRun(session.planes, brief.id, session.observer, order))

@@ -1,11 +1,15 @@
 """Statements on a table as a whole: rename, optimise, vacuum, drop, and its history."""
 
-from carbon_ingest.control import access, registry, securables
+from datetime import UTC, datetime
+
+from carbon_ingest.control import access, contracts, registry, securables
 from carbon_ingest.door.session import Session
 from carbon_ingest.errors import RefusedError
-from carbon_ingest.items import upkeep
+from carbon_ingest.items import inputs, upkeep
+from carbon_ingest.items.phantoms import settle_abandoned
 from carbon_ingest.items.run import Run
 from carbon_ingest.model.access import Kind, Privilege, Securable
+from carbon_ingest.model.contract import Contract
 from carbon_ingest.model.item import Item, State
 from carbon_ingest.model.names import DEFAULT, schema_name
 from carbon_ingest.model.result import Result
@@ -21,7 +25,7 @@ def _authorised(session: Session, name: s.Name, privilege: Privilege, action: st
 
 def history(session: Session, statement: s.DescribeHistory) -> Result:
     _, item = _authorised(session, statement.name, Privilege.SELECT, "DESCRIBE")
-    snapshots = session.planes.lake(item.catalog).open(item).history()
+    snapshots = inputs.table_of(session.planes, item).history()
     return Result(list(snapshots[0]) if snapshots else (), [list(each.values()) for each in snapshots])
 
 
@@ -59,21 +63,40 @@ def _hours(hours: int | None) -> int:
     return upkeep.RETAIN_HOURS if hours is None else hours
 
 
-def _vacuumed(run: Run, item: Item, hours: int | None) -> tuple[str, int, int, int]:
-    expired, removed = upkeep.vacuum(run, item, _hours(hours))
+def _lapsed(run: Run, item: Item) -> Contract | None:
+    with run.control.reading() as db:
+        return next((each for each in contracts.of_item(db, item) if each.has_lapsed(datetime.now(UTC))), None)
+
+
+def _vacuumed(session: Session, run: Run, item: Item, hours: int | None) -> tuple[str, int, int, int]:
+    if contract := _lapsed(run, item):
+        expired, removed = upkeep.erase(run, item)
+        if removed.files:
+            why = f"{contract} limits its retention, which has ended."
+            with session.control.transaction() as db:
+                access.record(db, session.actor, "ERASE", f"{Kind.TABLE} {item.table}", why)
+            session.observer.notice(f"{item.table} is now empty. {why}")
+    else:
+        expired, removed = upkeep.vacuum(run, item, _hours(hours))
     return str(item.table), expired, removed.files, removed.bytes
 
 
 def vacuum(session: Session, statement: s.Vacuum) -> Result:
+    """Goes on to the tables made from it whose retention has ended."""
     _, item = _authorised(session, statement.name, Privilege.MODIFY, "VACUUM")
     with Run.brief(session.planes, session.observer) as run:
-        return Result(_VACUUMED, [_vacuumed(run, item, statement.hours)])
+        with session.control.reading() as db:
+            later = [each for each in registry.made_from(db, session.actor.workspace, item.id) if _lapsed(run, each)]
+            lapsed = {table: each for each in later if (table := securables.by_id(db, each.id))}
+            ours = access.usable(db, session.actor, lapsed, Privilege.MODIFY)
+        if others := len(lapsed) - len(ours):
+            session.observer.notice(f"{others} more made from it are past their retention, for their owners to VACUUM.")
+        items = [item, *(lapsed[table] for table in ours)]
+        return Result(_VACUUMED, [_vacuumed(session, run, each, statement.hours) for each in items])
 
 
 def vacuum_all(session: Session, statement: s.VacuumAll) -> Result:
     """Every table that the caller may modify. Abandoned copies have no table, so they take the workspace's right."""
-    from carbon_ingest.copying.phantoms import settle_abandoned
-
     actor = session.actor
     with session.control.transaction() as db:
         items = registry.in_workspace(db, actor.workspace)
@@ -83,7 +106,11 @@ def vacuum_all(session: Session, statement: s.VacuumAll) -> Result:
             access.require(db, actor, Privilege.MODIFY, table, "VACUUM")
     with Run.brief(session.planes, session.observer) as run:
         settle_abandoned(run, [items[table] for table in tables])
-        rows = [_vacuumed(run, items[table], statement.hours) for table in tables if items[table].state is State.LIVE]
+        rows = [
+            _vacuumed(session, run, items[table], statement.hours)
+            for table in tables
+            if items[table].state is State.LIVE
+        ]
         if everywhere and (removed := upkeep.vacuum_abandoned(run, actor.workspace, _hours(statement.hours))).files:
             rows.append(("(abandoned copies)", 0, removed.files, removed.bytes))
     return Result(_VACUUMED, rows)

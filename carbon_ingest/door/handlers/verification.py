@@ -2,7 +2,7 @@
 
 import time
 
-from carbon_ingest.control import access, registry
+from carbon_ingest.control import access, contracts, registry
 from carbon_ingest.copying import rights
 from carbon_ingest.copying import verify as verifying
 from carbon_ingest.door.session import Session
@@ -29,12 +29,14 @@ def verify(session: Session, statement: s.Verify) -> Result:
             tables = dict([registry.live(db, session.actor, session.table(statement.name), "VERIFY")])
         for table in tables:
             access.check(db, session.actor, Privilege.SELECT, table, "VERIFY")
+        # VERIFY needs no purpose, but the keys that it names are rows' values.
+        may_name = {each for each in tables if contracts.permit(contracts.of_item(db, tables[each]), session.purpose)}
     rows, problems = [], []
     with rights.owners_visits(session.planes, session.observer, session.actor, "VERIFY", Privilege.SELECT) as visit_for:
         for table, item in tables.items():
             began = time.monotonic()
             try:
-                verdict = verifying.verify(visit_for(table, item), item)
+                verdict = verifying.verify(visit_for(table, item), item, named=table in may_name)
                 status = "differs" if verdict.cause else "equal"
             except CarbonError as error:
                 if not statement.whole_schema or isinstance(error, CancelledError | DeniedError):

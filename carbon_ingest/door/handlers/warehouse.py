@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
-from carbon_ingest.control import access, principals, registry, securables
+from carbon_ingest.control import access, contracts, principals, registry, securables
 from carbon_ingest.control.database import Db
 from carbon_ingest.door.handlers import foreign
 from carbon_ingest.door.session import Session
 from carbon_ingest.errors import RefusedError, UsageError
 from carbon_ingest.items import descriptor
 from carbon_ingest.model.access import Actor, Kind, Privilege, Securable
+from carbon_ingest.model.contract import imported_under
 from carbon_ingest.model.item import Item, Published, State
 from carbon_ingest.model.names import DEFAULT, WAREHOUSE, check_schema_name, dotted, quote, schema_name
 from carbon_ingest.model.relation import Column, ForeignKey
@@ -88,8 +89,7 @@ def show_copies(session: Session, _: s.ShowCopies) -> Result:
         for table in access.usable(db, session.actor, items, Privilege.SELECT, Privilege.MODIFY):
             item = items[table]
             if item.definition and item.is_copy and item.state is not State.PENDING:
-                whole = copies.get(item.table.schema_name)
-                schedule = item.schedule or (whole.schedule if whole and item.belongs_to(whole) else None)
+                schedule = item.schedule_in(copies.get(item.table.schema_name))
                 last, published = item.last_run, item.published
                 about = (
                     str(item.table),
@@ -107,8 +107,10 @@ def show_copies(session: Session, _: s.ShowCopies) -> Result:
 def show_create_table(session: Session, statement: s.ShowCreateTable) -> Result:
     with session.control.transaction() as db:
         _, item = registry.authorised(db, session.actor, session.table(statement.name), Privilege.SELECT, "DESCRIBE")
+    if item.derivation:
+        return Result.of(statement=render.create_derived(item))
     if item.definition is None:
-        raise RefusedError(f"{item.table} was computed, not copied.", "DESCRIBE DETAIL says what it came from.")
+        raise RefusedError(f"No query makes {item.table}.", "SHOW LINEAGE says what it came from.")
     # What a schema's EXCLUDE keeps at the origin stays there if the statement is run on its own.
     selection, left_out = item.definition.selection, item.published.shape.left_out.values() if item.published else ()
     definition = item.definition.but(
@@ -147,9 +149,11 @@ def describe(session: Session, statement: s.Describe) -> Result:
         return browsing.describe(session, connection, *statement.name[1:])
     with session.control.transaction() as db:
         _, item = registry.authorised(db, session.actor, session.table(statement.name), Privilege.SELECT, "DESCRIBE")
+        under = imported_under(contracts.of_item(db, item))
     assert item.published is not None
     shape = item.published.shape
-    return columns_of(shape.columns, shape.key, shape.foreign_keys)
+    result = columns_of(shape.columns, shape.key, shape.foreign_keys)
+    return Result((*result.columns, "contract"), [(*row, under) for row in result.rows]) if under else result
 
 
 def describe_detail(session: Session, statement: s.DescribeDetail) -> Result:
@@ -164,6 +168,8 @@ def describe_detail(session: Session, statement: s.DescribeDetail) -> Result:
         rows=item.published.rows,
         bytes=item.published.bytes,
         snapshot_id=item.published.snapshot_id,
+        route=item.route,
+        contract=imported_under(described.governance.contracts),
         metadata_location=item.published.metadata_location,
         descriptor=described.model_dump(mode="json"),
     )

@@ -1,14 +1,14 @@
 """Registers a new item as pending, which locks its name."""
 
-from carbon_ingest.control import access, registry, runs, securables
-from carbon_ingest.copying.phantoms import settle
+from carbon_ingest.control import access, contracts, registry, runs, securables
 from carbon_ingest.errors import AlreadyExistsError, OutcomeUnknownError
+from carbon_ingest.items.phantoms import settle
 from carbon_ingest.items.run import Run
 from carbon_ingest.model.access import Actor, Kind, Privilege
 from carbon_ingest.model.item import Item, State
 
 
-def register(run: Run, owner: Actor, blank: Item) -> tuple[Item, bool]:
+def register(run: Run, owner: Actor, blank: Item, contract: str | None) -> tuple[Item, bool]:
     """The item that has the name, and whether it is this run's to write. `blank` is the new one, but for its id."""
     name, lake = blank.table, run.planes.lake(blank.catalog)
     while True:
@@ -23,6 +23,8 @@ def register(run: Run, owner: Actor, blank: Item) -> tuple[Item, bool]:
                 securables.write(db, item.id, item)
                 runs.lease(db, item.id, run.id)
                 access.record(db, owner, "CREATE TABLE", table, f"{reason}; run {run.id}")
+                if contract:
+                    contracts.attach(db, owner, contract, table)
                 return item, True
         if found is None:
             if lake.find(blank.pointer, blank.catalog_stamp) is None:
@@ -41,6 +43,9 @@ def register(run: Run, owner: Actor, blank: Item) -> tuple[Item, bool]:
             and held.state is not State.LIVE
             and (settled.state, settled.resume_key) == (State.LIVE, blank.resume_key)
         ):
+            with run.control.transaction() as db:
+                if contract:
+                    contracts.attach(db, owner, contract, registry.by_id(db, owner, settled.id)[0])
             return settled, True  # Our own earlier run committed and died. This one catches up on it.
         if settled:
             run.release(settled.id)

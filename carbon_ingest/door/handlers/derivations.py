@@ -1,0 +1,201 @@
+"""Statements and requests that make a table of other tables, or change one."""
+
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from datetime import UTC, datetime
+
+from carbon_ingest.control import access, contracts, principals, registry
+from carbon_ingest.door.handlers.items import label
+from carbon_ingest.door.session import Session
+from carbon_ingest.errors import AlreadyExistsError, CarbonError, RefusedError
+from carbon_ingest.items import derivation, inputs, openlineage, requests
+from carbon_ingest.items.derivation import Made, Making
+from carbon_ingest.items.descriptor import describe
+from carbon_ingest.items.inputs import Reading, Stored
+from carbon_ingest.items.intake import taken_in
+from carbon_ingest.items.queries import Answer, answering
+from carbon_ingest.items.run import Run
+from carbon_ingest.model.access import Privilege, Securable
+from carbon_ingest.model.copy import Schedule
+from carbon_ingest.model.item import Derivation, Item, LastRun, State, Writer
+from carbon_ingest.model.names import TableName, dotted
+from carbon_ingest.model.result import RUN_COLUMNS, Result
+from carbon_ingest.sql import statements as s
+from carbon_ingest.sql.changes import Change
+from carbon_ingest.sql.parser import parse_name
+from carbon_ingest.sql.query import Query
+from carbon_ingest.sql.trees import parse_tree
+
+
+def _run(session: Session, name: TableName, work: Callable[[Run], Made]) -> tuple[Made, Result]:
+    """Does the work as a run that OpenLineage and Dagster are told of."""
+    began, job = time.monotonic(), f"{session.actor.workspace.name}.{name}"
+    with Run.brief(session.planes, session.observer) as run:
+        openlineage.started(session.planes, job, run.id)
+        try:
+            made = work(run)
+        except BaseException as error:
+            openlineage.ended(session.planes, job, run.id, (), error)
+            raise
+    is_written = made.status != "skipped"
+    openlineage.ended(session.planes, job, run.id, [made.item.id] * is_written, None)
+    if is_written:
+        session.dagster().announce(made.item, changed=made.status != "unchanged")
+    published = made.item.published
+    assert published is not None
+    row = (str(name), made.status, published.rows * is_written, published.snapshot_id, run.id)
+    return made, Result(RUN_COLUMNS, [(*row, round(time.monotonic() - began, 3), None)])
+
+
+def _answering(session: Session, query: Query, reading: Reading | None = None) -> AbstractContextManager[Answer]:
+    return answering(session.planes, session.observer, reading or Reading(session.actor, session.purpose), query)
+
+
+def _occupant(session: Session, name: TableName) -> tuple[Securable, Item] | None:
+    with session.control.reading() as db:
+        found = registry.find(db, registry.schema(db, session.actor, name.schema_name, "CREATE TABLE"), name.name)
+    return found if found and found[1].state is State.LIVE else None
+
+
+def _may_create(session: Session, name: TableName) -> None:
+    with session.control.reading() as db:
+        schema = registry.schema(db, session.actor, name.schema_name, "CREATE TABLE")
+        access.check(db, session.actor, Privilege.CREATE_TABLE, schema, "CREATE TABLE")
+
+
+def create(session: Session, statement: s.CreateTableAs | s.CreateTableLike, schedule: Schedule | None) -> Result:
+    if idle := set(statement.options) - {"contract"}:
+        raise RefusedError(
+            f"The option {min(idle)} is for copies, and this table is computed.",
+            "A copy is SELECT { * [EXCEPT (...)] | column, ... } FROM connection.schema.table [WHERE ...].",
+        )
+    name = session.table(statement.name)
+    _may_create(session, name)
+
+    def making(answer: Answer) -> Making:
+        if isinstance(statement, s.CreateTableLike):
+            return Making(replace(answer, columns=answer.inputs[0].columns), shape_only=True)
+        return Making(
+            answer,
+            {
+                "derivation": Derivation(
+                    query=statement.query, partitioning=statement.partitioning, purpose=session.purpose
+                ),
+                "schedule": schedule,
+            },
+        )
+
+    def work(run: Run) -> Made:
+        text = (
+            statement.query
+            if isinstance(statement, s.CreateTableAs)
+            else f"SELECT * FROM {dotted(*statement.source)} LIMIT 0"
+        )
+        if found := _occupant(session, name):
+            made = Made("skipped", found[1])
+        else:
+            with _answering(session, Query(parse_tree(text))) as answer:
+                contract = statement.options.get("contract")
+                made = derivation.create(run, session.actor, name, making(answer), statement.partitioning, contract)
+        if made.status == "skipped" and not statement.if_not_exists:
+            raise registry.exists(made.item)
+        return made
+
+    return _run(session, name, work)[1]
+
+
+def refresh(session: Session, name: TableName, *, full: bool) -> Result:
+    """Reads with the owner's rights, for the caller's purpose or else the one that the table was last made for."""
+    with session.control.transaction() as db:
+        table, item = registry.authorised(db, session.actor, name, Privilege.MODIFY, "REFRESH")
+        held, owner = contracts.of_item(db, item), principals.owner_of(db, table, session.actor)
+        contracts.check_in_force(session.actor, "REFRESH", table, held)
+        may_read = access.allows(db, session.actor, Privilege.SELECT, table)
+
+    def work(run: Run) -> Made:
+        with run.holding(item) as now:
+            assert now.derivation is not None
+            if now.derivation.edited and not full:
+                raise RefusedError(
+                    f"{name} has been changed by MERGE, UPDATE or DELETE, and computing it again would undo that.",
+                    f"To do so all the same, run: REFRESH TABLE {name} FULL",
+                )
+            recipe = now.derivation.but(purpose=session.purpose or now.derivation.purpose, edited=False)
+            try:
+                with _answering(session, Query(parse_tree(recipe.query)), Reading(owner, recipe.purpose)) as answer:
+                    return derivation.rewrite(run, now, Making(answer, {"derivation": recipe}), full=full)
+            except CarbonError as error:
+                with session.control.transaction() as db:
+                    failure = LastRun(run_id=run.id, at=datetime.now(UTC), status="failed", error=error.public)
+                    registry.change(db, item.id, last_run=failure)
+                # It can quote a row of an input, which only the owner is known to have a right to.
+                if owner.id != session.actor.id or not may_read:
+                    error.withhold_detail()
+                raise
+
+    return _run(session, name, work)[1]
+
+
+def change(session: Session, statement: s.ChangeRows) -> Result:
+    edit, counts = Change(statement.text), dict[str, int]()
+    with session.control.transaction() as db:
+        _, item = registry.authorised(db, session.actor, session.table(edit.target), Privilege.MODIFY, edit.verb)
+    if item.is_copy:
+        raise RefusedError(
+            f"{item.table} is a copy: only its refresh writes to it.",
+            f"Change the origin, or work on a table of your own: CREATE TABLE mine AS SELECT * FROM {item.table}",
+        )
+
+    def work(run: Run) -> Made:
+        with run.holding(item) as now:
+            assert now.published is not None
+            query = Query(edit.as_query(now.published.shape.columns))
+            with _answering(session, query) as answer:
+                target = answer.inputs[query.target or 0]
+                assert isinstance(target, Stored) and target.item.id == now.id
+                done, made = derivation.edit(run, now, answer, target, repeats_allowed=edit.verb == "DELETE")
+        counts.update(inserted=done["INSERT"], updated=done["UPDATE"], deleted=done["DELETE"])
+        return made
+
+    (row,) = _run(session, item.table, work)[1]
+    return Result.of(table=row["table"], **counts, snapshot_id=row["snapshot_id"])
+
+
+def write(session: Session, request: requests.WriteItem) -> Result:
+    """Replaces only a table that a program wrote, so that no name that is mistyped costs a copy or a query's table."""
+    actor, name = session.actor, session.table(parse_name(request.item))
+    fields = {"writer": Writer(consumer=label(request.consumer), assets=request.assets)}
+    columns, tables = taken_in(request.rows)
+    if not (found := _occupant(session, name)):
+        _may_create(session, name)
+    with session.control.transaction() as db:
+        if found:
+            access.require(db, actor, Privilege.MODIFY, found[0], "WRITE")
+            contracts.check_in_force(actor, "WRITE", found[0], contracts.of_item(db, found[1]))
+        reading = Reading(actor, None, "DERIVE", about=f"{name}, by {request.consumer}")
+        sources = [
+            inputs.already_read(
+                db, replace(reading, purpose=pin.purpose or session.purpose), pin.item_id, pin.snapshot_id
+            )
+            for pin in request.inputs
+        ]
+    keys = [each.key for each in sources if each.key and set(each.key) <= {column.name for column in columns}]
+    making = Making(Answer(columns, tables, sources, keys), fields, request.key)
+
+    def work(run: Run) -> Made:
+        made = Made("skipped", found[1]) if found else derivation.create(run, actor, name, making, (), None)
+        if made.status != "skipped":
+            return made
+        if not found or made.item.writer is None:
+            raise AlreadyExistsError(
+                f"The table {name} already exists, and `write` replaces only what it wrote.",
+                "Choose another name, or drop that table.",
+            )
+        with run.holding(made.item) as now:
+            return derivation.rewrite(run, now, making)
+
+    made, _ = _run(session, name, work)
+    with session.control.reading() as db:
+        return Result.of(descriptor=describe(db, made.item).model_dump_json())

@@ -1,0 +1,99 @@
+"""Tells OPENLINEAGE_URL of runs, through OpenLineage's own client. No row value goes into an event."""
+
+import logging
+import os
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+from carbon_ingest.control import registry
+from carbon_ingest.errors import CancelledError, CarbonError
+from carbon_ingest.items.descriptor import provenance_of
+from carbon_ingest.items.planes import Planes
+from carbon_ingest.model.names import dotted
+from carbon_ingest.sql.parser import parse_name
+
+_PRODUCER = "urn:carbon-ingest"
+
+
+def started(planes: Planes, job: str, run_id: str) -> None:
+    _emit(planes, "START", job, run_id, (), None)
+
+
+def ended(planes: Planes, job: str, run_id: str, item_ids: Sequence[str], error: BaseException | None) -> None:
+    """`item_ids` are the tables that it brought up to date."""
+    is_cancelled = isinstance(error, CancelledError | KeyboardInterrupt)
+    message = error.public if isinstance(error, CarbonError) else type(error).__name__ if error else None
+    _emit(planes, "ABORT" if is_cancelled else "FAIL" if error else "COMPLETE", job, run_id, item_ids, message)
+
+
+def _emit(
+    planes: Planes,
+    state: Literal["START", "COMPLETE", "FAIL", "ABORT"],
+    job: str,
+    run_id: str,
+    item_ids: Sequence[str],
+    message: str | None,
+) -> None:
+    if not (url := os.environ.get("OPENLINEAGE_URL")):
+        return
+    from openlineage.client import OpenLineageClient, event_v2
+    from openlineage.client.facet_v2 import error_message_run
+
+    inputs, outputs = _datasets(planes, item_ids)
+    facets: dict[str, Any] = {}
+    if message:
+        facets["errorMessage"] = error_message_run.ErrorMessageRunFacet(message, "python", producer=_PRODUCER)
+    event = event_v2.RunEvent(
+        eventType=event_v2.RunState(state),
+        eventTime=datetime.now(UTC).isoformat(),
+        run=event_v2.Run(run_id, facets),
+        job=event_v2.Job(os.environ.get("OPENLINEAGE_NAMESPACE") or "carbon", job),
+        inputs=inputs,
+        outputs=outputs,
+        producer=_PRODUCER,
+    )
+    # The client's own five retries would hold up every run while the backend is down.
+    transport: dict[str, Any] = {"type": "http", "url": url, "timeout": 3, "retry": {"total": 0}}
+    transport["endpoint"] = os.environ.get("OPENLINEAGE_ENDPOINT") or "api/v1/lineage"
+    if key := os.environ.get("OPENLINEAGE_API_KEY"):
+        transport["auth"] = {"type": "api_key", "apiKey": key}
+    try:
+        client = OpenLineageClient(config={"transport": transport})
+        client.emit(event)
+        client.close()
+    except Exception as error:  # Whatever is wrong there, the run stands. The error's text may have the URL.
+        logging.getLogger("carbon_ingest").warning("OPENLINEAGE_URL did not take an event: %s.", type(error).__name__)
+
+
+def _datasets(planes: Planes, item_ids: Sequence[str]) -> tuple[list[Any], list[Any]]:
+    from openlineage.client import event_v2, facet_v2
+
+    def version(snapshot_id: int | None) -> dict[str, Any]:
+        facet = facet_v2.dataset_version_dataset.DatasetVersionDatasetFacet(str(snapshot_id), producer=_PRODUCER)
+        return {"version": facet} if snapshot_id else {}
+
+    def in_lake(item: Any) -> tuple[str, str]:
+        return f"iceberg://{item.catalog or 'carbon'}", ".".join(item.pointer)
+
+    inputs, outputs = {}, []
+    with planes.control.reading() as db:
+        for item in (registry.item(db, each) for each in item_ids):
+            assert item.published is not None
+            for source in provenance_of(db, item)[:1] if item.is_copy else item.inputs:
+                server, _, database = (source.address or "").rpartition("/")
+                at_origin = source.kind == "origin" and (
+                    f"postgres://{server}",
+                    dotted(database, *parse_name(source.name)[1:]),
+                )
+                name = at_origin or in_lake(registry.item(db, source.id))
+                inputs[name] = event_v2.InputDataset(*name, facets=version(source.snapshot_id))
+            described = facet_v2.schema_dataset
+            fields = [
+                described.SchemaDatasetFacetFields(each.name, each.full_type) for each in item.published.shape.columns
+            ]
+            facets = version(item.published.snapshot_id) | {
+                "schema": described.SchemaDatasetFacet(fields, producer=_PRODUCER)
+            }
+            outputs.append(event_v2.OutputDataset(*in_lake(item), facets=facets))
+    return list(inputs.values()), outputs

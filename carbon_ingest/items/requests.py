@@ -1,0 +1,56 @@
+"""What a consumer asks of the door. Each is authorised anew, so a loaded item holds no right of its own."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from carbon_ingest.sql.statements import Statement
+
+Freshness = Literal["strict", "eventual"]
+INDEX_COLUMN, ID_COLUMN = "__row_index", "__row_id"
+CURSOR, MANIFEST = b"carbon.after", b"carbon.manifest"
+"""Keys in the metadata of a result's schema."""
+
+
+@dataclass(frozen=True)
+class LoadItem(Statement):
+    consumer: str
+    item: str
+    freshness: Freshness = "eventual"
+
+
+@dataclass(frozen=True)
+class Pin:
+    """An item as it was loaded. With no snapshot, it is read at its origin."""
+
+    item_id: str
+    snapshot_id: int | None
+    purpose: str | None = None
+
+
+@dataclass(frozen=True)
+class ReadItem(Statement):
+    """With `page_size`, one page."""
+
+    consumer: str
+    pin: Pin
+    columns: tuple[str, ...]
+    filter: str | None = None
+    page_size: int | None = None
+    after: str | None = None
+
+
+@dataclass(frozen=True)
+class WriteItem(Statement):
+    consumer: str
+    item: str
+    inputs: tuple[Pin, ...] = ()
+    key: tuple[str, ...] | None = None
+    assets: tuple[tuple[str, ...], ...] = ()
+    rows: Any = field(default=None, repr=False)
+    """A `pyarrow.RecordBatchReader`."""
+
+
+@dataclass(frozen=True)
+class ExportItem(Statement):
+    item: str
+    destination: str

@@ -1,0 +1,130 @@
+"""The terms under which data was received, and the one rule that says whether they allow a use."""
+
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime, timedelta
+from typing import Literal, NamedTuple
+
+from pydantic import Field
+
+from carbon_ingest.model.names import literal, quote
+from carbon_ingest.model.value import Value
+
+MAX_RETENTION = 1000 * 365 * 86400
+
+
+class ContractLabels(Value):
+    counterparty: str = Field(min_length=1, max_length=512, description="the name of whoever provided the data")
+    agreement: str | None = Field(None, max_length=512, description="an id of up to 512 characters")
+    transfer_id: str | None = Field(None, max_length=512, description="an id of up to 512 characters")
+
+
+class ContractOptions(ContractLabels):
+    purposes: tuple[str, ...] | None = Field(None, description="purposes such as 'analytics,billing'")
+    starts: datetime | None = Field(None, description="a date or time such as '2030-01-01'")
+    expires: datetime | None = Field(None, description="a date or time such as '2030-01-01'")
+    retention: int | None = Field(None, ge=0, le=MAX_RETENTION, description="an interval such as '90 days'")
+
+
+class Contract(ContractOptions):
+    """It never changes once it is stored. No `purposes` means any."""
+
+    version: Literal[1] = 1
+    name: str
+    retained_until: datetime | None = None
+
+    def since(self, imported_at: datetime) -> "Contract":
+        """As it holds for rows that were first imported at this moment."""
+        own = None if self.retention is None else imported_at + timedelta(seconds=self.retention)
+        return self.but(retained_until=earliest([self.retained_until, own]))
+
+    def has_lapsed(self, now: datetime) -> bool:
+        """Its rows must no longer be held."""
+        return self.retained_until is not None and self.retained_until <= now
+
+    def __str__(self) -> str:
+        return f"The contract {quote(self.name)} with {self.counterparty}"
+
+
+class Terms(Value):
+    """Several contracts as one, the strictest."""
+
+    purposes: tuple[str, ...] | None
+    starts: datetime | None
+    expires: datetime | None
+    retained_until: datetime | None
+
+
+class Objection(NamedTuple):
+    reason: str
+    remedy: str
+
+
+def as_purpose(text: str) -> str:
+    return text.strip().lower()
+
+
+def as_moment(text: str) -> datetime:
+    """ISO 8601, in UTC unless it says otherwise. A date is its first instant."""
+    moment = datetime.fromisoformat(text.strip().upper())
+    try:
+        return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+    except OverflowError:
+        raise ValueError("out of range") from None
+
+
+def earliest(moments: Iterable[datetime | None]) -> datetime | None:
+    return min(filter(None, moments), default=None)
+
+
+def common(lists: Iterable[tuple[str, ...] | None]) -> tuple[str, ...] | None:
+    """The purposes that every list allows."""
+    limits = [each for each in lists if each is not None]
+    return tuple(one for one in limits[0] if all(one in each for each in limits)) if limits else None
+
+
+def strictest(contracts: Sequence[Contract]) -> Terms:
+    return Terms(
+        purposes=common(each.purposes for each in contracts),
+        starts=max(filter(None, (each.starts for each in contracts)), default=None),
+        expires=earliest(each.expires for each in contracts),
+        retained_until=earliest(each.retained_until for each in contracts),
+    )
+
+
+def _at(moment: datetime | None) -> str:
+    return f"{moment:%Y-%m-%d %H:%M:%S} UTC"
+
+
+def ending(contracts: Sequence[Contract], now: datetime) -> Objection | None:
+    """Why the data may no longer be used or added to, for any purpose."""
+    for each in contracts:
+        if each.has_lapsed(now):
+            reason = f"{each} limits retention of this data, which ended at {_at(each.retained_until)}."
+            return Objection(reason, "VACUUM removes its rows, and DROP TABLE frees its name.")
+        if each.expires and each.expires <= now:
+            remedy = "Under a new agreement, import the data again through a new connection, into a new table."
+            return Objection(f"{each} expired at {_at(each.expires)}.", remedy)
+    return None
+
+
+def objection(contracts: Sequence[Contract], purpose: str | None, now: datetime) -> Objection | None:
+    """Why no row may leave for this purpose. It is the same for everyone, administrators included."""
+    if ended := ending(contracts, now):
+        return ended
+    for each in contracts:
+        if each.starts and now < each.starts:
+            return Objection(f"{each} is not in force until {_at(each.starts)}.", "Try again then.")
+        if each.purposes is not None and as_purpose(purpose or "") not in each.purposes:
+            given = f"not {literal(purpose)}" if purpose else "and no purpose was given"
+            permitted = ", ".join(strictest(contracts).purposes or ())
+            remedy = f"If it is true, give --purpose (in Python, purpose=) one of: {permitted}."
+            return Objection(
+                f"{each} allows this data to be used only for {', '.join(each.purposes)}, {given}.",
+                remedy if permitted else "Its contracts have no purpose in common.",
+            )
+    return None
+
+
+def imported_under(contracts: Sequence[Contract]) -> str | None:
+    counterparties = dict.fromkeys(each.counterparty for each in contracts)
+    return "; ".join(f"Imported under contract from {each}" for each in counterparties) or None

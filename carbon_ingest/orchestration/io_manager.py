@@ -1,0 +1,102 @@
+"""Makes a user's assets items: their inputs are loaded for consumption, and their outputs inherit from those."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any, Literal
+
+import pyarrow as pa
+from dagster import AssetKey, ConfigurableIOManager, InputContext, OutputContext
+
+import carbon_ingest
+from carbon_ingest.errors import NotFoundError, RefusedError
+from carbon_ingest.items import loaded
+from carbon_ingest.items.loaded import LoadedItem
+from carbon_ingest.items.requests import WriteItem
+from carbon_ingest.model.contract import imported_under
+from carbon_ingest.model.names import DEFAULT, dotted
+from carbon_ingest.orchestration import naming
+from carbon_ingest.orchestration.logs import publicly
+from carbon_ingest.orchestration.resources import loaded_by
+
+
+class ItemIOManager(ConfigurableIOManager):
+    """An asset key is `[[workspace/]schema/]table`. An input's metadata may give its own `freshness`."""
+
+    workspace: str = DEFAULT
+    freshness: Literal["strict", "eventual"] = "eventual"
+    purpose: str | None = None
+
+    def _place(self, key: AssetKey) -> tuple[str, str, str]:
+        if len(key.path) > 3:
+            raise RefusedError(
+                f"The asset key {key.to_user_string()} names no table.", "Use [[workspace/]schema/]table."
+            )
+        workspace, schema, table = (
+            [self.workspace, DEFAULT, *key.path][-3:] if len(key.path) != 2 else [self.workspace, *key.path]
+        )
+        return workspace, schema, table
+
+    def _load(self, consumer: str, key: AssetKey, freshness: Any = "eventual") -> LoadedItem:
+        workspace, schema, table = self._place(key)
+        client = carbon_ingest.connect(workspace=workspace, purpose=self.purpose)
+        try:
+            item: LoadedItem = client.load(consumer, dotted(schema, table), freshness=freshness)
+        except NotFoundError:
+            # A name that Dagster cannot take was changed for its key.
+            schemas = [row["name"] for row in client.sql("SHOW SCHEMAS") if naming.plain(row["name"]) == schema]
+            listed = [
+                (each, row["name"]) for each in schemas for row in client.sql(f"SHOW TABLES IN {dotted('main', each)}")
+            ]
+            if not (names := [each for each in listed if naming.plain(each[1]) == table]):
+                raise
+            item = client.load(consumer, dotted(*names[0]), freshness=freshness)
+        return item
+
+    def load_input(self, context: InputContext) -> Any:
+        """Gives what the parameter's annotation asks for, and otherwise an Arrow table."""
+        step, freshness = context.step_context, (context.definition_metadata or {}).get("freshness", self.freshness)
+        item = publicly(lambda: self._load(step.op.name, context.asset_key, freshness))
+        loaded_by(step).append(item)
+        wanted = context.dagster_type.typing_type
+        if wanted is LoadedItem:
+            return item
+        rows = publicly(item.read)
+        if wanted is pa.RecordBatchReader:
+            return rows
+        library = getattr(wanted, "__module__", "").partition(".")[0]
+        return rows.read_pandas() if library == "pandas" else wanted(rows) if library == "polars" else rows.read_all()
+
+    def handle_output(self, context: OutputContext, obj: Any) -> None:
+        if obj is not None or (context.has_asset_key and not context.dagster_type.is_nothing):
+            publicly(lambda: self._write(context, obj))
+
+    def _write(self, context: OutputContext, rows: Any) -> None:
+        if not context.has_asset_key or context.has_asset_partitions:
+            raise RefusedError("ItemIOManager writes whole assets: not an op's output, and not one partition.")
+        workspace, schema, table = self._place(context.asset_key)
+        consumer, inputs = context.step_context.op.name, list(loaded_by(context.step_context))
+        used = {each.descriptor.id for each in inputs}
+        inputs += [each for each in self._declared(consumer, context) if each.descriptor.id not in used]
+        key = (context.definition_metadata or {}).get("primary_key")
+        pins, assets = tuple(each.pin for each in inputs), (tuple(context.asset_key.path),)
+        with carbon_ingest.connect(workspace=workspace, purpose=self.purpose) as client:
+            request = WriteItem(consumer, dotted(schema, table), pins, key and loaded.names_in(key), assets)
+            descriptor = loaded.write(client.run, request, rows)
+        about = {
+            "dagster/table_name": dotted("main", schema, table),
+            "snapshot_id": str(descriptor.identity.snapshot_id),
+        }
+        under = imported_under(descriptor.governance.contracts)
+        context.add_output_metadata(about | ({"contract": under} if under else {}))
+
+    def _declared(self, consumer: str, context: OutputContext) -> Iterator[LoadedItem]:
+        """The nearest items upstream in the asset graph, since their rows may have come by another way than ours."""
+        graph = context.step_context.job_def.asset_layer.asset_graph
+        waiting, seen = list(graph.get(context.asset_key).parent_keys), {context.asset_key}
+        while waiting:
+            if (key := waiting.pop()) not in seen:
+                seen.add(key)
+                with suppress(NotFoundError, RefusedError):
+                    yield self._load(consumer, key)
+                    continue
+                waiting += graph.get(key).parent_keys if graph.has(key) else ()

@@ -1,0 +1,41 @@
+"""Opens an Arrow stream that a caller has uploaded."""
+
+import os
+from collections.abc import Iterator
+from typing import IO
+
+import pyarrow as pa
+
+from carbon_ingest.door.remote import REPORT
+from carbon_ingest.errors import UsageError
+
+_END = b"\xff\xff\xff\xff\0\0\0\0"
+
+
+def _malformed() -> UsageError:
+    return UsageError(
+        "The body is not a whole Arrow stream with the call in its schema's metadata.", "Nothing was written."
+    )
+
+
+def opened(file: IO[bytes]) -> tuple[bytes, pa.RecordBatchReader]:
+    """The call and the rows. Arrow itself takes a stream that was cut between two batches for a whole one."""
+    try:
+        file.seek(-len(_END), os.SEEK_END)
+        if file.read() != _END:
+            raise _malformed()
+        file.seek(0)
+        stream = pa.ipc.open_stream(file)
+        call = stream.schema.metadata[REPORT]
+    except (OSError, pa.ArrowException, KeyError, TypeError):
+        raise _malformed() from None
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        try:
+            for batch in stream:
+                batch.validate(full=True)
+                yield batch
+        except (OSError, pa.ArrowException):
+            raise _malformed() from None
+
+    return call, pa.RecordBatchReader.from_batches(stream.schema, batches())
