@@ -10,9 +10,11 @@ import pytest
 from carbon_ingest.settings import Settings
 from carbon_ingest.sql.options import OPTION_NAMES
 from carbon_ingest.sql.parser import parse_script
+from carbon_ingest_tests.support.shop import COPY
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+DOCS = ROOT / "docs"
+PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
 
 
 def blocks(page, language):
@@ -29,18 +31,47 @@ def test_sql_parses_and_links_lead_somewhere(page):
 
 
 def test_every_setting_and_option_is_documented():
-    interfaces, sql = ((ROOT / "docs" / name).read_text() for name in ("interfaces.md", "sql.md"))
-    assert [name for name in Settings.model_fields if f"`CARBON_{name.upper()}`" not in interfaces] == []
-    assert [name for name in OPTION_NAMES if f"{name}`" not in sql] == []
+    settings, sql, contracts = ((DOCS / f"{name}.md").read_text() for name in ("settings", "sql", "contracts"))
+    assert [name for name in Settings.model_fields if f"`CARBON_{name.upper()}`" not in settings] == []
+    assert [name for name in OPTION_NAMES if f"{name}`" not in sql + contracts] == []
 
 
-def test_the_python_examples(shop, monkeypatch):
-    monkeypatch.delitem(sys.modules, "carbon_ingest.definitions", raising=False)
-    shop.orders(20)
+@pytest.fixture
+def sample(shop):
+    shop.origin("""CREATE TABLE orders (id int PRIMARY KEY, total numeric(12, 2), status text);
+        INSERT INTO orders SELECT i, i, CASE WHEN i > 5 THEN 'paid' ELSE 'new' END FROM generate_series(1, 20) i""")
+    shop.sql(COPY)
+    return shop
+
+
+def run_python(page):
     names = {"__name__": "example"}
-    for page in ("interfaces.md", "dagster.md"):
-        for block in blocks(ROOT / "docs" / page, "python"):
-            exec(block, names)
-    assert names["table"]["status"].to_pylist() == ["unchanged"]
-    job = names["defs"].resolve_implicit_global_asset_job_def()
-    assert job.execute_in_process(asset_selection=[dg.AssetKey("order_count")]).output_for_node("order_count") == 20
+    for block in blocks(DOCS / page, "python"):
+        exec(block, names)
+    return names
+
+
+def test_the_python_examples(sample):
+    names = run_python("python.md")
+    assert names["table"]["status"].to_pylist() == ["unchanged"] and (names["count"], names["rows"]) == ((20,), 20)
+    assert names["descriptor"].identity.has_identity and len(sample.sql("SELECT score FROM order_scores")) == 10
+    names = run_python("engines.md")
+    assert len(names["through_catalog"]) == int(str(names["in_clickhouse"])) == 20
+
+
+def test_the_contract_examples(sample):
+    for block in blocks(DOCS / "contracts.md", "sql"):
+        sample.sql(block)
+    assert sample.one("SHOW CONTRACTS")["attached_to"][0] == "CONNECTION shop"
+
+
+def test_a_users_asset_reads_strictly_and_writes_a_derived_item(sample, monkeypatch):
+    monkeypatch.delitem(sys.modules, "carbon_ingest.definitions", raising=False)
+    sample.sql(
+        "CREATE CONTRACT c OPTIONS (counterparty 'Acme', purposes 'analytics'); ALTER CONNECTION shop SET CONTRACT c"
+    )
+    sample.origin("DELETE FROM orders WHERE id > 6")
+    job = run_python("dagster.md")["defs"].resolve_implicit_global_asset_job_def()
+    assert job.execute_in_process(asset_selection=[dg.AssetKey("revenue")]).success
+    sample.assert_equal("revenue", "SELECT status, sum(total) FROM orders GROUP BY 1")
+    assert sample.one("DESCRIBE DETAIL revenue")["contract"] == "Imported under contract from Acme"
