@@ -27,7 +27,8 @@ class CarbonError(Exception):
         return " ".join(filter(None, (self.message, self.detail, self.hint)))
 
     def withhold_detail(self) -> None:
-        self.detail, self.args = "", (self.message, self.hint)
+        self.detail = self.detail and "The details quote rows, so they take the right and the purpose to read those."
+        self.args = (self.message, self.hint, self.detail)
 
     def as_dict(self) -> dict[str, str]:
         return {"code": self.code, "message": self.message, "hint": self.hint, "detail": self.detail}

@@ -130,6 +130,13 @@ def test_no_value_slips_out_in_a_message(shop):
             with fails() as caught:
                 shop.sql(statement, purpose=purpose)
             assert ("4711" in f"{caught.value} {list(caught.value.result or ())}") == bool(purpose)
+    shop.sql("CREATE TABLE t AS SELECT CASE WHEN id > 3 THEN note::int END AS n FROM orders", purpose="billing")
+    shop.origin("UPDATE orders SET day = NULL, note = 'private' WHERE id = 4711")
+    shop.sql("REFRESH TABLE orders")
+    for purpose in (None, "billing"):
+        with fails() as caught:
+            shop.sql("REFRESH TABLE t", purpose=purpose)
+        assert ("private" in str(caught.value)) == bool(purpose)
 
 
 def test_vacuum_removes_what_is_past_its_retention(shop):
@@ -199,7 +206,11 @@ def test_a_contract_from_a_connectors_agreement(shop, tmp_path):
     either = {
         "odrl:or": [
             PURPOSE,
-            constraint("https://w3id.org/catenax/policy/UsagePurpose", "isAnyOf", ["a", {"@value": "b"}]),
+            constraint(
+                "https://w3id.org/catenax/policy/UsagePurpose",
+                "isAnyOf",
+                ["[{@value={valueType=STRING, chars=a, string=a}}]", {"@value": "b"}],
+            ),
         ]
     }
     duty = {
@@ -236,6 +247,11 @@ def test_a_contract_from_a_connectors_agreement(shop, tmp_path):
         ("display", agreement(action="odrl:display")),
         ("prohibition", agreement(prohibition={"odrl:action": "distribute"})),
         ("attribute", agreement(obligation={"odrl:action": "attribute"})),
+        (
+            "their target",
+            agreement(permission=[{"action": "use", "constraint": PURPOSE}, {"action": "use", "target": "other"}]),
+        ),
+        ("neither text", agreement(constraint("purpose", "isAnyOf", "[{chars=a}]"))),
         ("no time", agreement(obligation={"odrl:action": "delete"})),
         ("inheritfrom", agreement(inheritFrom="urn:other")),
         ("refinement", agreement(assignee={"@id": "us", "refinement": [PURPOSE]})),

@@ -70,7 +70,7 @@ def test_one_call_gives_a_resolved_and_pinned_item(anywhere):
     assert duckdb.from_arrow(item.read()).aggregate("count(note)").fetchall() == [(215,)]
     assert any(each["action"] == "READ" and "for my_model" in each["reason"] for each in shop.sql("SHOW AUDIT"))
     for words, arguments in {
-        "Its columns are": (["nope"],),
+        "could not be resolved": (["nope"],),
         "twice": (["id", "id"],),
         "one SQL condition": (None, "id IN (SELECT id FROM sales)"),
         "own columns": (None, "true; DROP TABLE sales"),
@@ -110,6 +110,9 @@ def test_row_index_and_row_id(shop, fanout, monkeypatch):
     few = item.read(["id", "__row_index", "__row_id"], "id > 2900").read_all()
     assert tuples(few) == [row for row in tuples(numbered) if row[0] > 2900]
     assert item.read().schema.names == ["id", "amount", "note", "day"]
+    item.write("again", few)
+    again = load("c", "again")
+    assert again.read().read_all() == few and again.read(row_index=True).read_all()["__row_index"][0].as_py() == 0
 
 
 def test_row_ids_tell_keys_apart_and_survive_a_wider_type(shop):
@@ -136,7 +139,7 @@ def test_pages_give_every_row_once(anywhere, monkeypatch):
         assert {len(each) for each in pages[:-1]} <= {size} and len(pages[-1])
         assert tuples(pa.concat_tables(pages)) == tuples(item.read(["id"], condition).read_all())
     first, rest = item.page(500), item.read().read_all().slice(500)
-    shop.origin("DELETE FROM orders WHERE id % 2 = 0")
+    shop.origin("DELETE FROM orders WHERE id % 2 = 0; ALTER TABLE orders ADD more int")
     shop.sql("REFRESH TABLE orders")
     assert load("c", "orders").page(500, first.after) == (rest, None)
     with fails("previous page"):
@@ -267,6 +270,8 @@ def test_a_failed_write_is_loud_and_leaves_nothing(anywhere):
             item.write(name, good, key=["id"])
         with fails("cannot be stored exactly"):
             item.write(name, pa.table({"at": pa.array([1], pa.timestamp("ns"))}))
+        with fails("cannot be stored exactly"):
+            item.write(name, pa.table({"n": pa.array([1000], pa.decimal128(4, 0)).view(pa.decimal128(3, 0))}))
         with fails("cannot hold"):
             item.write(name, pa.table({"point": [{"x": 1}]}))
         with fails("cannot be written"):

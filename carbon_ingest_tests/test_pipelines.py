@@ -40,7 +40,10 @@ def test_a_derived_table_is_refreshed_by_its_query(shop):
     statement = shop.one("SHOW CREATE TABLE totals")["statement"]
     shop.sql(statement.replace("totals", "twin"))
     assert shop.one("SHOW CREATE TABLE twin")["statement"] == statement.replace("totals", "twin")
-    shop.sql("UPDATE totals SET total = 0")
+    shop.origin("DELETE FROM orders WHERE id > 8")
+    shop.sql("REFRESH TABLE orders; UPDATE totals SET total = (SELECT 0 FROM orders LIMIT 1)")
+    with fails("orders has changed since"):
+        carbon.load_item_for_consumption("c", "totals", freshness="strict")
     with fails("would undo that"):
         shop.sql("REFRESH TABLE totals")
     shop.refresh("totals", TOTALS, "FULL")
@@ -189,6 +192,44 @@ def test_the_io_manager(shop):
 
     with pytest.raises(dg.Failure, match="replaces only"):
         dg.materialize([orders], resources=resources)
+
+
+def test_no_way_of_wiring_assets_loses_an_input(shop):
+    shop.sql("CREATE TABLE bound AS SELECT 1 AS i; CREATE TABLE free AS SELECT 2 AS i")
+    shop.sql("CREATE CONTRACT c OPTIONS (counterparty 'Acme'); ALTER TABLE bound SET (contract c)")
+
+    @dg.op(out=dg.Out(io_manager_key="files"))
+    def fetch():
+        return carbon.load_item_for_consumption("fetch", "bound").read().read_all()
+
+    @dg.op
+    def passed_on(rows):
+        return rows
+
+    @dg.graph_asset
+    def in_two_ops():
+        return passed_on(fetch())
+
+    @dg.asset(io_manager_key="files")
+    def pickled(items: carbon.ItemDescriptorResource):
+        return items.load("pickled", "bound").read().read_all()
+
+    @dg.asset
+    def in_two_runs(pickled):
+        return pickled
+
+    @dg.asset(ins={"free": dg.AssetIn(key("free")), "bound": dg.AssetIn(key("bound"))})
+    def by_hand(free: carbon.LoadedItem, bound: pd.DataFrame | None) -> None:
+        free.write("written", bound)
+
+    files = dg.FilesystemIOManager(base_dir=str(shop.home / "pickles"))
+    resources = {"io_manager": carbon.ItemIOManager(), "files": files, "items": carbon.ItemDescriptorResource()}
+    assets = [in_two_ops, pickled, in_two_runs, by_hand, dg.AssetSpec(key("free")), dg.AssetSpec(key("bound"))]
+    with open_instance(shop.planes.settings) as instance:
+        for selection in ([in_two_ops, pickled, by_hand], [in_two_runs]):
+            dg.materialize(assets, selection=selection, resources=resources, instance=instance)
+    for table in ("in_two_ops", "in_two_runs", "written"):
+        assert shop.one(f"DESCRIBE DETAIL {table}")["contract"] == "Imported under contract from Acme"
 
 
 def test_runs_emit_openlineage_events(shop, monkeypatch):

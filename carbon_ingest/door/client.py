@@ -1,5 +1,6 @@
 """The Python client. It behaves the same over a home and over `carbon serve`."""
 
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
@@ -57,7 +58,12 @@ class Client:
         from carbon_ingest.items import loaded
 
         client = self._for(purpose)
-        return loaded.load(client.run, consumer_id, item, client._caller.purpose, freshness)
+        found = loaded.load(client.run, consumer_id, item, client._caller.purpose, freshness)
+        if "dagster" not in sys.modules:
+            return found
+        from carbon_ingest.orchestration.reads import noted_if_in_an_asset
+
+        return noted_if_in_an_asset(found)
 
     def export(self, table: str, file: str | Path, *, purpose: str | None = None) -> Result:
         """Writes a .parquet, .csv or .jsonl file here, and its manifest beside it."""

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from pydantic import ValidationError
 
 from carbon_ingest.control import access, registry
-from carbon_ingest.errors import NotFoundError, RefusedError, UsageError
+from carbon_ingest.errors import RefusedError, UsageError
 from carbon_ingest.items.inputs import Reading
 from carbon_ingest.items.planes import Planes
 from carbon_ingest.items.queries import Answer, answering
@@ -80,47 +80,55 @@ class Consumption:
         shape = self.item.published.shape
         named = {column.name: column for column in shape.columns}
         self.key = [named[name] for name in shape.key]
-        self.added = {INDEX_COLUMN, ID_COLUMN} - named.keys()
-        _check_columns(self.item, request.columns)
+        self.flagged = [INDEX_COLUMN] * request.row_index + [ID_COLUMN] * request.row_id
+        self.listed = (
+            None if request.columns is None else [each for each in request.columns if each not in self.flagged]
+        )
+        self.added = {*self.flagged, *({INDEX_COLUMN, ID_COLUMN} - named.keys()).intersection(self.listed or ())}
+        """Those that we compute. A flag's takes the place of a stored column of its name."""
+        if self.listed is not None:
+            _check_columns(self.item, [*self.listed, *self.flagged])
 
     @contextmanager
     def _fetching(self, by: Sequence[Column] = (), limit: int | None = None) -> Iterator[Answer]:
-        asked, snapshot_id = self.request.columns, self.cursor.snapshot_id
-        needed = [name for name in asked if name not in self.added] + [each.name for each in by]
-        if ID_COLUMN in self.added and ID_COLUMN in asked:
-            needed += [each.name for each in self.key or [_INDEX]]
-        needed += [ROW_INDEX] * (INDEX_COLUMN in self.added and INDEX_COLUMN in asked)
+        snapshot_id = self.cursor.snapshot_id
+        needed = [name for name in self.listed or () if name not in self.added] + [each.name for each in by]
+        needed += [each.name for each in self.key or [_INDEX]] * (ID_COLUMN in self.added)
+        needed += [ROW_INDEX] * (INDEX_COLUMN in self.added)
         numbered, at_origin = ROW_INDEX in needed, snapshot_id is None
         name = (self.item.table.schema_name, self.item.table.name)
         reference = Reference(name, snapshot_id, item_id=self.item.id, at_origin=at_origin, numbered=numbered)
-        wanted = Slice(list(dict.fromkeys(needed)), self.request.filter, by, self.cursor.values, limit)
+        wanted = Slice(
+            None if self.listed is None else list(dict.fromkeys(needed)),
+            self.request.filter,
+            by,
+            self.cursor.values,
+            limit,
+        )
         query = query_of(reference, wanted, [each.name for each in self.key] if numbered and at_origin else None)
-        try:
-            with answering(self.planes, self.observer, self.reading, query) as answer:
-                yield answer
-        except NotFoundError as error:
-            if "does not fit its tables" not in error.message:
-                raise
-            known = ", ".join(quote(each.name) for each in self.item.published.shape.columns)  # type: ignore[union-attr]
-            raise NotFoundError(error.message.replace("query", "read"), f"Its columns are {known}.") from None
+        with answering(self.planes, self.observer, self.reading, query) as answer:
+            yield answer
 
-    def _columns(self, answer: Answer) -> list[Column]:
-        named = {column.name: column for column in answer.columns}
-        added = {INDEX_COLUMN: plain_column(INDEX_COLUMN, "long"), ID_COLUMN: plain_column(ID_COLUMN, "string")}
-        return [added[name] if name in self.added else named[name] for name in self.request.columns]
+    def _as_asked(self, answer: Answer, tables: Iterator[pa.Table]) -> Answer:
+        named = {column.name: column for column in answer.columns if column.name != ROW_INDEX}
+        names = [
+            *(self.listed if self.listed is not None else (each for each in named if each not in self.added)),
+            *self.flagged,
+        ]
+        named |= {each: plain_column(each, "long" if each == INDEX_COLUMN else "string") for each in self.added}
 
-    def _as_asked(self, rows: pa.Table) -> pa.Table:
-        def values(name: str) -> pa.Array:
+        def values(rows: pa.Table, name: str) -> pa.Array:
             if name not in self.added:
                 return rows[name]
             return rows[ROW_INDEX] if name == INDEX_COLUMN else _row_ids(rows, self.key, self.cursor.snapshot_id)
 
-        return pa.Table.from_arrays([values(name) for name in self.request.columns], list(self.request.columns))
+        asked = (pa.Table.from_arrays([values(rows, name) for name in names], names) for rows in tables)
+        return replace(answer, columns=[named[name] for name in names], tables=asked)
 
     @contextmanager
     def rows(self) -> Iterator[Answer]:
         with self._fetching() as answer:
-            yield replace(answer, columns=self._columns(answer), tables=map(self._as_asked, answer.tables))
+            yield self._as_asked(answer, answer.tables)
 
     def page(self, size: int) -> tuple[Answer, str]:
         """The rows, and where the next page starts. A snapshot is paged by its row index, and an origin by its key."""
@@ -139,7 +147,7 @@ class Consumption:
             if None in last:
                 raise RefusedError(f"The key of {self.item.table} has a NULL, so it cannot be paged by.", "Use `read`.")
             after = str(self.cursor.but(values=tuple(last)))
-        return replace(answer, columns=self._columns(answer), tables=iter([self._as_asked(rows.slice(0, size))])), after
+        return self._as_asked(answer, iter([rows.slice(0, size)])), after
 
 
 def _check_columns(item: Item, names: Sequence[str]) -> None:

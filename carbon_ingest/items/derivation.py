@@ -43,6 +43,7 @@ class Making:
     key: tuple[str, ...] | None = None
     """One that the rows must have. Otherwise they inherit an input's, if it still holds."""
     shape_only: bool = False
+    is_edit: bool = False
 
 
 @dataclass(frozen=True)
@@ -101,9 +102,9 @@ def _commit(run: Run, item: Item, table: LakeTable, draft: Draft | None, shape: 
         contents = merge.arrange(draft, run.pause, position_deletes=upkeep.options_of(item).position_deletes)
         published = upkeep.publish(run, item, table, Commit(run.id, draft.layout, contents, shape, None))
     assert published is not None
-    # An edit names its own table among its inputs, and so keeps those that the other rows came from.
-    kept = item.inputs if any(each.id == item.id and not each.read_by for each in coming) else ()
-    inputs = provenance.merged(item.id, kept, [each for each in coming if each.read_by is None])
+    # After an edit, the rows that it left alone are still those of the earlier snapshots.
+    kept = [each for each in item.inputs if each.has_rows and making.is_edit]
+    inputs = provenance.merged(item.id, [each for each in coming if each.read_by is None], kept)
     status = "unchanged" if not draft else "refreshed" if item.published else "created"
     changes = making.fields | {"state": State.LIVE, "inputs": inputs, "published": published.but(as_of=now)}
     changes["last_run"] = LastRun(run_id=run.id, at=now, status=status)
@@ -198,5 +199,5 @@ def edit(run: Run, item: Item, answer: Answer, target: Stored, *, repeats_allowe
         if shape.key and draft.added and not keys.identifies(draft, shape.key):
             run.observer.notice(f"{item.table} no longer has a key: ({', '.join(shape.key)}) repeats or has a NULL.")
             shape = shape.but(key=())
-        making = Making(answer, {"derivation": item.derivation and item.derivation.but(edited=True)})
+        making = Making(answer, {"derivation": item.derivation and item.derivation.but(edited=True)}, is_edit=True)
         return counts, Made("refreshed", _commit(run, item, table, draft, shape, making))

@@ -186,8 +186,9 @@ def already_read(db: Db, reading: Reading, item_id: str, snapshot_id: int | None
 def way_to_origin(db: Db, reading: Reading, item: Item, why: str) -> tuple[Securable, list[access.Need]]:
     """On the reader's own rights, never the owner's."""
     if item.definition is None or not item.is_copy:
-        hint = f"Run: REFRESH TABLE {item.table}" if item.derivation else "Write it again."
-        raise RefusedError(f"{why} It has no origin to read instead.", f"{hint} Or ask for freshness 'eventual'.")
+        last = f"REFRESH TABLE {item.table}" if item.derivation else "write it again"
+        hint = f"Refresh what is behind and the tables in between, then {last}. Or ask for freshness 'eventual'."
+        raise RefusedError(f"{why} {item.table} has no origin to read instead.", hint)
     connection, needs = foreign.way_to_source(db, reading.actor, item.definition.source)
     for actor, privilege, securable in needs:
         access.check(db, actor, privilege, securable, reading.action, why)

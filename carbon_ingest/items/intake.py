@@ -58,6 +58,8 @@ def _converted(values: pa.Array, field: pa.Field) -> pa.Array:
     try:
         if _is.is_dictionary(values.type):
             values = values.dictionary.cast(field.type).take(values.indices)
+        if _is.is_decimal(getattr(field.type, "value_type", field.type)):
+            values.validate(full=True)  # A producer may put more digits in a decimal than its type says.
         return values.cast(field.type)
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
         raise UnrepresentableError(

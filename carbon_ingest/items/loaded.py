@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from carbon_ingest.errors import UsageError
-from carbon_ingest.items.requests import CURSOR, ID_COLUMN, INDEX_COLUMN, Freshness, LoadItem, Pin, ReadItem, WriteItem
+from carbon_ingest.items.requests import CURSOR, Freshness, LoadItem, Pin, ReadItem, WriteItem
 from carbon_ingest.model.descriptor import Descriptor
 from carbon_ingest.model.result import Result
 from carbon_ingest.sql.statements import Statement
@@ -37,6 +37,8 @@ class LoadedItem:
     purpose: str | None
     assets: tuple[tuple[str, ...], ...] = ()
     """The keys of the Dagster step that loaded it."""
+    beside: Callable[[], Sequence[Pin]] = field(default=tuple, repr=False)
+    """What else that step has read."""
     _ask: Ask = field(repr=False, kw_only=True)
 
     @property
@@ -47,9 +49,8 @@ class LoadedItem:
     def _request(self, columns: Sequence[str] | None, filter: str | None, row_index: bool, row_id: bool) -> ReadItem:
         if not isinstance(filter, str | None):
             raise UsageError("A filter is a SQL condition, as text.", "For example: total > 5 AND paid")
-        names = [each.name for each in self.descriptor.schema.columns] if columns is None else names_in(columns)
         return ReadItem(
-            self.consumer_id, self.pin, (*names, *[INDEX_COLUMN] * row_index, *[ID_COLUMN] * row_id), filter
+            self.consumer_id, self.pin, None if columns is None else names_in(columns), filter, row_index, row_id
         )
 
     def read(
@@ -94,7 +95,7 @@ class LoadedItem:
         inputs = [
             load(self._ask, self.consumer_id, each, self.purpose) if isinstance(each, str) else each for each in others
         ]
-        pins = tuple(each.pin for each in (self, *inputs))
+        pins = tuple(dict.fromkeys([*(each.pin for each in (self, *inputs)), *self.beside()]))
         return write(
             self._ask,
             WriteItem(self.consumer_id, name, pins, None if key is None else names_in(key), self.assets),

@@ -33,8 +33,10 @@ class ReadItem(Statement):
 
     consumer: str
     pin: Pin
-    columns: tuple[str, ...]
+    columns: tuple[str, ...] | None = None
     filter: str | None = None
+    row_index: bool = False
+    row_id: bool = False
     page_size: int | None = None
     after: str | None = None
 

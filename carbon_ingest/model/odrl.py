@@ -25,6 +25,7 @@ _ON_POLICY = (*_ABOUT, "permission", "obligation", "profile", "timestamp", "prov
 _UNTIL, _FROM = ("lt", "lteq", "lte", "leq"), ("gt", "gteq", "gte", "geq")
 _AMONG = ("eq", "isanyof", "ispartof", "in")
 _SINCE_SIGNING = re.compile(r"contractAgreement\s*\+\s*(-?\d{1,12})\s*(ms|s|m|h|d)", re.I)
+_JAVA_STRING = re.compile(r"\{@value=\{valueType=STRING, chars=([^{}]*?), string=\1\}\}")
 _UNITS = {"ms": "milliseconds", "s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
 _ENFORCED = "We enforce permission to `use`, limited by purpose and by date, and a duty to `delete` by a given time."
 
@@ -68,9 +69,24 @@ def _text(value: Any) -> str:
     return str(value)
 
 
+def _listed(text: str) -> list[str]:
+    """Some releases of the connector print a list of strings as Java's own text for it."""
+    values = _JAVA_STRING.findall(text)
+    if set(_JAVA_STRING.sub("", text)) & set("[]{}=") - (set("[]") if values else set()):
+        _refuse("a value that is neither text nor a list of texts")
+    return values or [text]
+
+
 class _Reader:
     def __init__(self, signed: Any) -> None:
         self.signed = signed
+        self._scope: dict[str, set[str]] = {}
+
+    def note_scope(self, node: Node) -> None:
+        """A contract has one set of terms, so every rule must be about the same assets and parties."""
+        for part in ("target", "assignee"):
+            if (named := set(map(_text, _many(node.get(part))))) and self._scope.setdefault(part, named) != named:
+                _refuse(f"rules that differ in their {part}")
 
     def moment(self, text: str) -> datetime:
         if not (offset := _SINCE_SIGNING.fullmatch(text)):
@@ -95,7 +111,7 @@ class _Reader:
 
     def limit(self, node: Node, action: str) -> Limit:
         left, operator = _local(_text(node["leftoperand"])), _local(_text(node["operator"]))
-        values = [_text(each) for each in _many(node["rightoperand"])]
+        values = [value for each in _many(node["rightoperand"]) for value in _listed(_text(each))]
         is_date = left in ("inforcedate", "datetime")
         if action == "use" and left in ("purpose", "usagepurpose") and operator in _AMONG:
             listed = values if operator == "eq" else [each for value in values for each in value.split(",")]
@@ -114,8 +130,7 @@ class _Reader:
         refinement = given.pop("refinement", None) if isinstance(given, dict) else None
         if _local(_text(given)) != action:
             _refuse(f"{kind} to `{_text(given)}`")
-        for party in ("target", "assignee"):
-            _ = [_text(each) for each in _many(node.get(party))]  # A refinement of either is refused here.
+        self.note_scope(node)
         limits = [*self.constraints(node.get("constraint"), action), *self.constraints(refinement, action)]
         if action == "delete" and not limits:
             _refuse("a duty to `delete` with no time")
@@ -144,9 +159,8 @@ def _fields(document: Any) -> dict[str, Any]:
     if not any(key in policy for key in _RULES) and _local(_text(policy.get("type", "-"))) != "agreement":
         raise UsageError("The document is not an ODRL agreement: it has no rules.", "Give the contract agreement.")
     _only(policy, (*_ON_POLICY, "contractsigningdate"), "its policy")
-    for party in ("target", "assignee"):
-        _ = [_text(each) for each in _many(policy.get(party))]
     reader = _Reader(outer.get("contractsigningdate", policy.get("timestamp")))
+    reader.note_scope(policy)
     limits = _either([reader.rule(each, "use", "a permission") for each in _many(policy.get("permission"))])
     limits += reader.duties(policy.get("obligation"))
 
@@ -190,7 +204,9 @@ def policy_definition(name: str, terms: Terms) -> dict[str, Any]:
         stamp = moment and moment.isoformat().replace("+00:00", "Z")
         return [{"leftOperand": left, "operator": operator, "rightOperand": stamp}] if moment else []
 
-    purposes = {"leftOperand": "purpose", "operator": "isAnyOf", "rightOperand": list(terms.purposes or ())}
+    # Not as a list, which some releases of the connector garble.
+    choices = [{"leftOperand": "purpose", "operator": "eq", "rightOperand": each} for each in terms.purposes or [""]]
+    purposes = {"or": choices} if len(choices) > 1 else choices[0]
     constraints = [
         *([] if terms.purposes is None else [purposes]),
         *on(f"{_EDC}inForceDate", "gteq", terms.starts),

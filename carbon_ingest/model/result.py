@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, count
 from typing import TYPE_CHECKING, Any
 
+from carbon_ingest.errors import UnrepresentableError
+
 if TYPE_CHECKING:
     import pyarrow as pa
 
@@ -69,7 +71,16 @@ class Result:
     def __iter__(self) -> Iterator[dict[str, Any]]:
         if self.arrow is None:
             return (dict(zip(self.columns, row, strict=True)) for row in self.rows)
-        return (row for batch in self.to_reader() for row in batch.rename_columns(self.row_keys).to_pylist())
+        return chain.from_iterable(map(self._as_dicts, self.to_reader()))
+
+    def _as_dicts(self, batch: "pa.RecordBatch") -> list[dict[str, Any]]:
+        try:
+            return list(batch.rename_columns(self.row_keys).to_pylist())
+        except (OverflowError, ValueError):
+            raise UnrepresentableError(
+                "The result has a date or time outside the years 1 to 9999, which Python cannot hold.",
+                "Take it with to_arrow(), or cast the column to text.",
+            ) from None
 
     def __repr__(self) -> str:
         return f"<Result {', '.join(self.columns)}>"

@@ -1,8 +1,6 @@
 """Makes a user's assets items: their inputs are loaded for consumption, and their outputs inherit from those."""
 
-from collections.abc import Iterator
-from contextlib import suppress
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import pyarrow as pa
 from dagster import AssetKey, ConfigurableIOManager, InputContext, OutputContext
@@ -11,12 +9,11 @@ import carbon_ingest
 from carbon_ingest.errors import NotFoundError, RefusedError
 from carbon_ingest.items import loaded
 from carbon_ingest.items.loaded import LoadedItem
-from carbon_ingest.items.requests import WriteItem
+from carbon_ingest.items.requests import Pin, WriteItem
 from carbon_ingest.model.contract import imported_under
 from carbon_ingest.model.names import DEFAULT, dotted
-from carbon_ingest.orchestration import naming
+from carbon_ingest.orchestration import naming, reads
 from carbon_ingest.orchestration.logs import publicly
-from carbon_ingest.orchestration.resources import loaded_by
 
 
 class ItemIOManager(ConfigurableIOManager):
@@ -56,8 +53,12 @@ class ItemIOManager(ConfigurableIOManager):
         """Gives what the parameter's annotation asks for, and otherwise an Arrow table."""
         step, freshness = context.step_context, (context.definition_metadata or {}).get("freshness", self.freshness)
         item = publicly(lambda: self._load(step.op.name, context.asset_key, freshness))
-        loaded_by(step).append(item)
-        wanted = context.dagster_type.typing_type
+        assets = step.job_def.asset_layer.get_selected_entity_keys_for_node(step.node_handle)
+        item = reads.noted(
+            item, step.instance, step.dagster_run, [each for each in assets if isinstance(each, AssetKey)]
+        )
+        annotation = context.dagster_type.typing_type
+        wanted = next(iter(get_args(annotation)), annotation)  # It may be optional.
         if wanted is LoadedItem:
             return item
         rows = publicly(item.read)
@@ -74,11 +75,8 @@ class ItemIOManager(ConfigurableIOManager):
         if not context.has_asset_key or context.has_asset_partitions:
             raise RefusedError("ItemIOManager writes whole assets: not an op's output, and not one partition.")
         workspace, schema, table = self._place(context.asset_key)
-        consumer, inputs = context.step_context.op.name, list(loaded_by(context.step_context))
-        used = {each.descriptor.id for each in inputs}
-        inputs += [each for each in self._declared(consumer, context) if each.descriptor.id not in used]
-        key = (context.definition_metadata or {}).get("primary_key")
-        pins, assets = tuple(each.pin for each in inputs), (tuple(context.asset_key.path),)
+        consumer, key = context.step_context.op.name, (context.definition_metadata or {}).get("primary_key")
+        pins, assets = self._inputs(consumer, context), (tuple(context.asset_key.path),)
         with carbon_ingest.connect(workspace=workspace, purpose=self.purpose) as client:
             request = WriteItem(consumer, dotted(schema, table), pins, key and loaded.names_in(key), assets)
             descriptor = loaded.write(client.run, request, rows)
@@ -89,14 +87,21 @@ class ItemIOManager(ConfigurableIOManager):
         under = imported_under(descriptor.governance.contracts)
         context.add_output_metadata(about | ({"contract": under} if under else {}))
 
-    def _declared(self, consumer: str, context: OutputContext) -> Iterator[LoadedItem]:
-        """The nearest items upstream in the asset graph, since their rows may have come by another way than ours."""
-        graph = context.step_context.job_def.asset_layer.asset_graph
+    def _inputs(self, consumer: str, context: OutputContext) -> tuple[Pin, ...]:
+        """What the asset read, the nearest items upstream of it, and what the other assets in between read."""
+        step = context.step_context
+        graph, pins = (
+            step.job_def.asset_layer.asset_graph,
+            reads.pins_of(step.instance, context.asset_key, reads.run_of(step.dagster_run)),
+        )
         waiting, seen = list(graph.get(context.asset_key).parent_keys), {context.asset_key}
         while waiting:
             if (key := waiting.pop()) not in seen:
                 seen.add(key)
-                with suppress(NotFoundError, RefusedError):
-                    yield self._load(consumer, key)
-                    continue
-                waiting += graph.get(key).parent_keys if graph.has(key) else ()
+                try:
+                    pin = self._load(consumer, key).pin
+                    pins += [] if any(each.item_id == pin.item_id for each in pins) else [pin]
+                except (NotFoundError, RefusedError):
+                    pins += reads.pins_of(step.instance, key)
+                    waiting += graph.get(key).parent_keys if graph.has(key) else ()
+        return tuple(dict.fromkeys(pins))

@@ -1,11 +1,8 @@
 """The resources through which ops, ours and users', reach credentials and items."""
 
-from contextlib import suppress
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Self
-from weakref import WeakKeyDictionary
+from typing import TYPE_CHECKING, Self
 
-from dagster import ConfigurableResource, DagsterInvariantViolationError, OpExecutionContext
+from dagster import ConfigurableResource
 from pydantic import PrivateAttr
 
 import carbon_ingest
@@ -19,10 +16,6 @@ from carbon_ingest.settings import load_settings
 
 if TYPE_CHECKING:
     from carbon_ingest.items.loaded import LoadedItem
-
-
-# Two resources see a step's inputs and a third its output, and all that they share is the step.
-_loaded: "WeakKeyDictionary[Any, list[LoadedItem]]" = WeakKeyDictionary()
 
 
 class _OnPlanes(ConfigurableResource):  # type: ignore[type-arg]
@@ -72,17 +65,8 @@ class ItemDescriptorResource(_OnPlanes):
         freshness: Freshness = "eventual",
         purpose: str | None = None,
     ) -> "LoadedItem":
-        """`load_item_for_consumption`. What this step then gives to `ItemIOManager` inherits from the item."""
+        """`load_item_for_consumption`, called as any program would."""
         loaded: LoadedItem = carbon_ingest.load_item_for_consumption(
             consumer_id, item, workspace=workspace, freshness=freshness, purpose=purpose
         )
-        with suppress(DagsterInvariantViolationError):  # It may be called outside any step.
-            context = OpExecutionContext.get()
-            loaded_by(context.get_step_execution_context()).append(loaded)
-            keys = sorted(context.selected_asset_keys) if context.has_assets_def else []
-            loaded = replace(loaded, assets=tuple(tuple(key.path) for key in keys))
         return loaded
-
-
-def loaded_by(step: Any) -> "list[LoadedItem]":
-    return _loaded.setdefault(step, [])

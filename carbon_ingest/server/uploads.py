@@ -18,6 +18,15 @@ def _malformed() -> UsageError:
     )
 
 
+def _validated(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """A broken offset would be read past its buffer."""
+    try:
+        batch.validate(full=True)
+    except pa.ArrowInvalid as error:
+        raise UsageError("The rows are not valid Arrow, and cannot be stored exactly.", detail=f"{error}.") from None
+    return batch
+
+
 def opened(file: IO[bytes]) -> tuple[bytes, pa.RecordBatchReader]:
     """The call and the rows. Arrow itself takes a stream that was cut between two batches for a whole one."""
     try:
@@ -32,9 +41,7 @@ def opened(file: IO[bytes]) -> tuple[bytes, pa.RecordBatchReader]:
 
     def batches() -> Iterator[pa.RecordBatch]:
         try:
-            for batch in stream:
-                batch.validate(full=True)
-                yield batch
+            yield from map(_validated, stream)
         except (OSError, pa.ArrowException):
             raise _malformed() from None
 

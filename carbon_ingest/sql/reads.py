@@ -15,7 +15,7 @@ from carbon_ingest.sql.trees import check_query, clauses_of, parse_tree
 class Slice:
     """Which rows and columns. Rows are in the order of `by`, and come after `after`, its values as text."""
 
-    columns: Sequence[str]
+    columns: Sequence[str] | None = None
     filter: str | None = None
     by: Sequence[Column] = ()
     after: Sequence[str] = ()
@@ -64,7 +64,7 @@ def query_of(reference: Reference, wanted: Slice, number_by: Sequence[str] | Non
         order = exp.Order(expressions=[exp.Ordered(this=_column(each)) for each in number_by]) if number_by else None
         number = exp.Window(this=exp.RowNumber(), order=order, over="OVER") - 1
         source = exp.select(exp.Star(), exp.alias_(number, ROW_INDEX, quoted=True)).from_(source).subquery("numbered")
-    select = exp.select(*map(_column, wanted.columns)).from_(source)
+    select = exp.select(*([exp.Star()] if wanted.columns is None else map(_column, wanted.columns))).from_(source)
     if wanted.filter is not None:
         select = select.where(_condition(wanted.filter))
     if wanted.after:
@@ -74,10 +74,4 @@ def query_of(reference: Reference, wanted: Slice, number_by: Sequence[str] | Non
         select = select.order_by(*map(_compared, wanted.by))
     query = Query(select if wanted.limit is None else select.limit(wanted.limit))
     query.references = [reference]
-    return query
-
-
-def everything_in(name: Sequence[str]) -> Query:
-    query = Query(exp.select(exp.Star()).from_(exp.Table(this=exp.to_identifier(name[-1], quoted=True))))
-    query.references = [Reference(tuple(name))]
     return query

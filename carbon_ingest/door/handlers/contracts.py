@@ -27,6 +27,8 @@ def create(session: Session, statement: s.CreateContract) -> None:
         except ValidationError as error:
             field = error.errors()[0]["loc"][0]
             raise UsageError(f"The contract has no valid {field}.", f"Give it in OPTIONS ({field} '...').") from None
+        if contract.starts and contract.expires and contract.expires <= contract.starts:
+            raise RefusedError("The contract would expire before it starts.", "Check its dates.")
         if contract.purposes == ():
             raise RefusedError("The agreement's limits on purpose leave none.", "Check it with the counterparty.")
         # The workspace's own administrator holds it, so that it stops no user from being dropped.

@@ -112,7 +112,6 @@ def refresh(session: Session, name: TableName, *, full: bool) -> Result:
         table, item = registry.authorised(db, session.actor, name, Privilege.MODIFY, "REFRESH")
         held, owner = contracts.of_item(db, item), principals.owner_of(db, table, session.actor)
         contracts.check_in_force(session.actor, "REFRESH", table, held)
-        may_read = access.allows(db, session.actor, Privilege.SELECT, table)
 
     def work(run: Run) -> Made:
         with run.holding(item) as now:
@@ -130,8 +129,8 @@ def refresh(session: Session, name: TableName, *, full: bool) -> Result:
                 with session.control.transaction() as db:
                     failure = LastRun(run_id=run.id, at=datetime.now(UTC), status="failed", error=error.public)
                     registry.change(db, item.id, last_run=failure)
-                # It can quote a row of an input, which only the owner is known to have a right to.
-                if owner.id != session.actor.id or not may_read:
+                # It can quote a row of an input, which only the owner, for that purpose, is known to have a right to.
+                if owner.id != session.actor.id or session.purpose != recipe.purpose:
                     error.withhold_detail()
                 raise
 

@@ -20,7 +20,8 @@ from carbon_ingest.model.descriptor import Route
 from carbon_ingest.model.result import Result
 from carbon_ingest.model.value import new_id
 from carbon_ingest.sql.parser import parse_name
-from carbon_ingest.sql.reads import everything_in
+from carbon_ingest.sql.query import Reference
+from carbon_ingest.sql.reads import Slice, query_of
 
 MAX_LABEL_LENGTH = 512
 
@@ -93,5 +94,5 @@ def export(session: Session, request: requests.ExportItem) -> Result:
         fields["odrl"] = odrl.policy_definition(new_id(), strictest(held))
         return {requests.MANIFEST: json.dumps(fields)}
 
-    query = everything_in(parse_name(request.item))
+    query = query_of(Reference(parse_name(request.item)), Slice())
     return streamed(answering(session.planes, session.observer, reading, query), manifest)
