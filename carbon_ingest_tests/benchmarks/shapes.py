@@ -1,19 +1,11 @@
-"""The tables that are copied. Each is made by the origin, from a seed, with about `{rows}` rows."""
+"""The tables that are copied: TPC-H lineitem from its generator, and others that the origin makes from a seed."""
+
+import tempfile
+from pathlib import Path
+
+from carbon_ingest_tests.support import tpch
 
 SHAPES = {
-    "lineitem": (
-        3_000_000,
-        """(i / 4)::int8 AS l_orderkey, (random() * 2e5)::int AS l_partkey, (random() * 1e4)::int AS l_suppkey,
-        i % 4 AS l_linenumber, (1 + floor(random() * 50))::numeric(15, 2) AS l_quantity,
-        (random() * 1e5)::numeric(15, 2) AS l_extendedprice, (floor(random() * 11) / 100)::numeric(15, 2) AS l_discount,
-        (floor(random() * 9) / 100)::numeric(15, 2) AS l_tax, (ARRAY['A', 'N', 'R'])[1 + i % 3]::char(1) AS l_returnflag,
-        (ARRAY['F', 'O'])[1 + i % 2]::char(1) AS l_linestatus, date '1992-01-01' + (random() * 2500)::int AS l_shipdate,
-        date '1992-01-01' + (random() * 2500)::int AS l_commitdate,
-        date '1992-01-01' + (random() * 2500)::int AS l_receiptdate,
-        (ARRAY['DELIVER IN PERSON', 'COLLECT COD', 'NONE'])[1 + floor(random() * 3)]::char(25) AS l_shipinstruct,
-        (ARRAY['AIR', 'MAIL', 'SHIP', 'TRUCK', 'RAIL'])[1 + floor(random() * 5)]::char(10) AS l_shipmode,
-        substr(md5(i::text), 1, 10 + i % 22)::varchar(44) AS l_comment""",
-    ),
     "events": (
         2_000_000,
         """md5(i::text)::uuid AS id, (random() * 1e6)::int8 AS user_id,
@@ -44,7 +36,20 @@ SHAPES = {
 
 
 def create(server, name, shape=None, scale=1.0):
-    rows, columns = SHAPES[shape or name]
-    series = f"generate_series(1, {int(rows * scale)}) i"
-    server.execute(f"SELECT setseed(0.5); CREATE TABLE IF NOT EXISTS {name} AS SELECT {columns} FROM {series}")
-    server.execute(f"VACUUM ANALYZE {name}")
+    """Unless it exists."""
+    with server.connect() as db, tempfile.TemporaryDirectory() as folder:
+        if db.execute("SELECT to_regclass(%s)", [name]).fetchone()[0]:
+            return
+        if name == "lineitem":
+            tpch.load_table(db, Path(folder), "lineitem", 0.5)
+        elif name.endswith("_view"):
+            create(server, name.removesuffix("_view"))
+            db.execute(f"CREATE VIEW {name} AS TABLE {name.removesuffix('_view')}")
+            return
+        else:
+            rows, columns = SHAPES[shape or name]
+            db.execute(
+                f"SELECT setseed(0.5); CREATE TABLE {name} AS SELECT {columns} FROM generate_series(1, {int(rows * scale)}) i"
+            )
+        db.execute(f"VACUUM ANALYZE {name}")
+        db.execute("CHECKPOINT")

@@ -20,7 +20,7 @@ def listens(port):
 
 
 @contextmanager
-def running(command, port=None, log=None, **options):
+def running(command, port=None, log=None, quiet=False, **options):
     """In a process group of its own, so that its children end with it."""
     with log.open("w+b") if log else tempfile.TemporaryFile() as output:
         process = subprocess.Popen(
@@ -39,13 +39,13 @@ def running(command, port=None, log=None, **options):
                 os.killpg(process.pid, signal.SIGKILL)
             process.wait()
             output.seek(0)
-            print(output.read().decode(errors="replace")[-6000:])
+            print("" if quiet else output.read().decode(errors="replace")[-6000:], end="")
 
 
 @contextmanager
-def carbon_serve(log=None, **environment):
+def carbon_serve(log=None, quiet=False, **environment):
     port = free_port()
-    with running([CARBON, "serve", "--port", port], port, log, env=os.environ | environment):
+    with running([CARBON, "serve", "--port", port], port, log, quiet, env=os.environ | environment):
         yield f"http://127.0.0.1:{port}"
 
 

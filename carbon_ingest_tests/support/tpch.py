@@ -26,11 +26,15 @@ TABLES = {
 QUERIES = [each.strip() for each in Path(__file__).with_name("tpch.sql").read_text().split(";") if each.strip()]
 
 
-def load(db, folder, scale):
+def load_table(db, folder, name, scale):
     generator = Path(sys.executable).with_name("tpchgen-cli")
-    subprocess.run([generator, "-s", str(scale), "--output-dir", folder], check=True, capture_output=True)
-    for name, columns in TABLES.items():
-        db.execute(f"CREATE TABLE {name} ({columns})")
-        with db.cursor().copy(f"COPY {name} FROM STDIN (DELIMITER '|')") as copy:
-            copy.write((folder / f"{name}.tbl").read_text().replace("|\n", "\n"))
+    subprocess.run([generator, "-s", str(scale), "-T", name, "--output-dir", folder], check=True, capture_output=True)
+    db.execute(f"CREATE TABLE {name} ({TABLES[name]})")
+    with db.cursor().copy(f"COPY {name} FROM STDIN (DELIMITER '|')") as copy:
+        copy.write((folder / f"{name}.tbl").read_bytes().replace(b"|\n", b"\n"))
+
+
+def load(db, folder, scale):
+    for name in TABLES:
+        load_table(db, folder, name, scale)
     db.execute("CREATE INDEX ON lineitem (l_partkey); CREATE INDEX ON orders (o_custkey); ANALYZE")

@@ -1,0 +1,125 @@
+"""What consumers do with a table: read, page, export, write and query."""
+
+from functools import partial
+
+import duckdb
+import pytest
+from pyiceberg.table import StaticTable
+
+import carbon_ingest
+from carbon_ingest_tests.benchmarks import shapes
+from carbon_ingest_tests.benchmarks.rig import copy_of, report, timed
+from carbon_ingest_tests.support.processes import carbon_serve
+from carbon_ingest_tests.support.shop import CARBON
+
+QUERIES = {
+    "TPC-H 1": """SELECT l_returnflag, l_linestatus, sum(l_quantity), sum(l_extendedprice * (1 - l_discount)), count(*)
+        FROM {} WHERE l_shipdate <= date '1998-09-02' GROUP BY 1, 2 ORDER BY 1, 2""",
+    "TPC-H 6": """SELECT sum(l_extendedprice * l_discount) FROM {} WHERE l_shipdate >= date '1994-01-01'
+        AND l_shipdate < date '1995-01-01' AND l_discount BETWEEN 0.05 AND 0.07 AND l_quantity < 24""",
+    "top parts": "SELECT l_partkey, count(DISTINCT l_suppkey) AS n FROM {} GROUP BY 1 ORDER BY n DESC, 1 LIMIT 10",
+}
+
+
+def best(work, rounds=5):
+    return min(timed(work) for _ in range(rounds))
+
+
+def _files(item):
+    return f"read_parquet('{StaticTable.from_metadata(item.descriptor.pointer.metadata_location).location()}/data/*.parquet')"
+
+
+def _read(client, table):
+    item = client.load("benchmark", table)
+    location = item.descriptor.pointer.metadata_location
+    assert len(item.read().read_all()) == len(StaticTable.from_metadata(location).scan().to_arrow())
+    theirs = best(lambda: StaticTable.from_metadata(location).scan().to_arrow())
+    report(
+        f"{table}: load and read",
+        ours := best(lambda: client.load("benchmark", table).read().read_all()),
+        theirs,
+        "PyIceberg's scan",
+    )
+    return ours
+
+
+def items(rig):
+    with carbon_ingest.connect() as client:
+        for table, shape, scale in (("few", "trips", 0.001), ("events", None, 1), ("trips_10m", "trips", 10 / 3)):
+            shapes.create(rig.server, table, shape, scale)
+            copy = timed(partial(client.sql, copy_of(table)))
+            reading = _read(client, table)
+            report(
+                f"{table}: load, strict",
+                best(partial(client.load, "benchmark", table, freshness="strict"), 3),
+                copy,
+                "the copy",
+            )
+        item = client.load("benchmark", "trips_10m")
+        cursor = None
+        for size in (*[1_000_000] * 9, 999_000):
+            cursor = item.page(size, cursor, ["id"]).after
+        assert len((last := item.page(1000, cursor)).rows) == 1000 and last.after is None
+        report(
+            "the last page of 10M rows",
+            best(partial(item.page, 1000, cursor), 9),
+            best(partial(item.page, 1000), 9),
+            "the first",
+        )
+        report("read and write them", writing := timed(lambda: item.write("again", item.read())), copy, "the copy")
+        token = client.create_token("admin")
+        with carbon_serve(quiet=True) as url, pytest.MonkeyPatch.context() as patch:
+            patch.setenv("CARBON_URL", url), patch.setenv("CARBON_TOKEN", token)
+            remote = carbon_ingest.load_item_for_consumption("benchmark", "trips_10m")
+            report("read them over HTTP", best(lambda: remote.read().read_all(), 3), reading, "a home")
+            report(
+                "read and write them over HTTP", timed(lambda: remote.write("sent", remote.read())), writing, "a home"
+            )
+        rig.server.execute("UPDATE trips_10m SET fare = 0 WHERE random() < 0.05")
+        client.sql("REFRESH TABLE trips_10m; ALTER TABLE trips_10m RENAME TO with_deletes")
+        _read(client, "with_deletes")
+    rig.server.execute("DROP TABLE trips_10m")
+
+
+def exports(rig):
+    for table, shape, scale in (("few", "trips", 0.001), ("lineitem", None, 1), ("events", None, 1)):
+        shapes.create(rig.server, table, shape, scale)
+        with carbon_ingest.connect() as client:
+            client.sql(copy_of(table))
+            files = _files(client.load("benchmark", table))
+            for kind in ("parquet", "csv", "jsonl"):
+                path = rig.folder / f"export.{kind}"
+                theirs = best(partial(duckdb.sql, f"COPY (FROM {files}) TO '{path}'"), 2)
+                report(
+                    f"{table}: export to {kind}", best(partial(client.export, table, path), 2), theirs, "DuckDB's COPY"
+                )
+                assert (
+                    duckdb.sql(f"SELECT count(*) FROM '{path}'").fetchall()
+                    == duckdb.sql(f"SELECT count(*) FROM {files}").fetchall()
+                )
+        report(f"{table}: carbon export to {kind}", rig.process(CARBON, "export", table, path))
+
+
+def queries(rig):
+    shapes.create(rig.server, "lineitem")
+    with carbon_ingest.connect() as client:
+        client.sql(copy_of("lineitem"))
+        files, db = _files(client.load("benchmark", "lineitem")), duckdb.connect()
+        for name, query in QUERIES.items():
+            assert [tuple(row.values()) for row in client.sql(query.format("lineitem"))] == db.sql(
+                query.format(files)
+            ).fetchall()
+            theirs = best(lambda query=query: db.sql(query.format(files)).fetchall())
+            report(
+                f"warehouse, {name}", best(partial(client.sql, query.format("lineitem"))), theirs, "DuckDB on the files"
+            )
+            theirs = min(rig.psql(query.format("lineitem")) for _ in range(3))
+            report(
+                f"federated, {name}",
+                best(partial(client.sql, query.format("origin.public.lineitem")), 3),
+                theirs,
+                "psql",
+            )
+
+
+SECTIONS = (items, exports, queries)
