@@ -100,8 +100,8 @@ def copy(request, shop):
 def test_every_type_alone_and_in_an_array_on_a_copy_and_a_refresh(shop, source, monkeypatch):
     shop.origin("""CREATE EXTENSION citext; CREATE TYPE mood AS ENUM ('ok'); CREATE TYPE pair AS (a int, b text);
         CREATE DOMAIN amount AS numeric(6, 2); CREATE DOMAIN price AS amount; CREATE SCHEMA every""")
-    fetch, outcomes = packed.Packer.fetch, []
-    monkeypatch.setattr(packed.Packer, "fetch", lambda *given: outcomes.append(fetch(*given)) or outcomes[-1])
+    unpack, outcomes = packed.Packer._unpack, []
+    monkeypatch.setattr(packed.Packer, "_unpack", lambda *given: outcomes.append(unpack(*given)) or outcomes[-1])
     for index, (kind, _, _) in enumerate(CASES):
         shop.origin(
             f"CREATE TABLE every.t{index} (id serial, one {kind}, many {kind}[]); CREATE VIEW every.v{index} AS TABLE every.t{index}"
@@ -125,10 +125,8 @@ def test_every_type_alone_and_in_an_array_on_a_copy_and_a_refresh(shop, source, 
             "many": [None, *([None, value] if text else None for text, value in pairs)] * 2,
         }
         assert repr(columns(shop, name)) == repr(expected), kind
-    assert (
-        source == "v"
-        or sum(each is not None for each in outcomes) > len(CASES) > sum(each is None for each in outcomes) > 0
-    )
+    agreed = [not disagreeing for _, disagreeing in outcomes]
+    assert source == "v" or (sum(agreed) > len(CASES) and not all(agreed))
 
 
 def test_the_docs_list_every_type():
@@ -137,7 +135,7 @@ def test_the_docs_list_every_type():
     assert {kind: documented.get(kind) for kind, _, _ in CASES[:-3]} == {
         kind: iceberg for kind, iceberg, _ in CASES[:-3]
     }
-    assert {rule.iceberg for rule in types.RULES.values()} == {name.partition("(")[0] for name in documented.values()}
+    assert {rule.type for rule in types.RULES.values()} == {name.partition("(")[0] for name in documented.values()}
 
 
 def test_arrays_that_look_alike_stay_distinct(copy):

@@ -1,18 +1,21 @@
-"""The fast transport: the origin joins each column of a few pages into one value.
+"""The fast transport: the origin joins each column of a few pages, a step, into one value.
 
 NULLs travel as a marker, and values of varying width are joined by a separator. Data can imitate either, and values
-too large to hold many of at once are sent as the marker too. Each makes the counts disagree, and then the same pages
-are streamed instead.
+too large to hold many of at once are sent as the marker too. Each makes the counts disagree, and then that step is
+streamed instead.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from psycopg import sql
 
+from carbon_ingest.model.checkpoint import Range
 from carbon_ingest.model.relation import Column
-from carbon_ingest.origin import wire
+from carbon_ingest.origin import streamed, wire
 from carbon_ingest.origin.connect import Link, joined
 from carbon_ingest.origin.types import RULES, value_sql, wire_width
 
@@ -23,6 +26,9 @@ _NULL_FIXED = bytes(range(0x81, 0x91))
 _NULL = b"\x02"
 _TEXT_SEPARATOR = b"\x01"
 _BINARY_SEPARATOR = b"\xf7\x93\xb5\xd1\x8e\xa9"
+_NO_VALUE = pa.scalar(None, pa.binary())
+_ARRAY_HEADER = 20
+_ELEMENT = np.dtype([("length", ">i4"), ("count", ">i8")])
 
 
 def _separator(column: Column) -> bytes:
@@ -53,6 +59,13 @@ def _aggregate(column: Column, counted: bool) -> sql.Composed:
     return sql.SQL("string_agg({}, {})").format(value, separator)
 
 
+class _Step(NamedTuple):
+    pages: Range
+    counts: memoryview
+    tids: memoryview
+    values: list[memoryview]
+
+
 class Packer:
     """Counting a column's NULLs costs the origin time, so it starts only once some have been met there."""
 
@@ -71,29 +84,61 @@ class Packer:
         aggregates = (_aggregate(column, column.name in counted) for column in self.columns)
         self.targets = sql.SQL(joined([head, *aggregates]).as_string())
 
-    def fetch(self, link: Link, query: Callable[[sql.SQL], sql.Composed]) -> list[pa.Array] | None:
-        """The raw columns, then the rows' tids. None if these pages must be streamed."""
-        counts, tids, *values = link.binary_row(query(self.targets))
-        if not tids:
-            return []
-        rows = len(tids) // wire.TID_WIDTH
-        present = iter(np.frombuffer((counts or b"")[20:], [("length", ">i4"), ("count", ">i8")])["count"].tolist())
-        arrays, disagreeing = [], set()
-        for column in self.columns:
-            data, width = values.pop(0) or b"", wire_width(column)
-            nulls = rows - next(present) if column.name in self._counted else 0
-            arrays.append(_fixed(data, width, rows, nulls) if width else _variable(data, _separator(column)))
-            if arrays[-1] is None or len(arrays[-1]) != rows or arrays[-1].null_count != nulls:
-                disagreeing.add(column.name)
-        if not disagreeing:
-            return [*arrays, wire.fixed(tids, wire.TID_WIDTH, rows, None)]
-        if disagreeing & self._counted:
-            return None
+    def fetch(
+        self, link: Link, query: Callable[[sql.SQL, list[Range]], sql.Composed], steps: list[Range], batch_bytes: int
+    ) -> Generator[list[pa.Array], None, list[Range]]:
+        """Batches of the raw columns, then the rows' tids. It returns the steps that must be streamed."""
+        failed: list[Range] = []
+        uncounted: set[str] = set()
+        for batch in _batches(streamed.rows(link, query(self.targets, steps), batch_bytes), steps):
+            arrays, disagreeing = self._unpack(batch)
+            uncounted |= disagreeing - self._counted
+            if not disagreeing:
+                yield arrays
+                continue
+            for step in batch:
+                if len(batch) > 1 and not uncounted:
+                    arrays, disagreeing = self._unpack([step])
+                if disagreeing:
+                    failed.append(step.pages)
+                else:
+                    yield arrays
+        if not uncounted:
+            return failed
         self._lessons += 1
         everything = {column.name for column in self.columns}
-        self._count(self._counted | disagreeing if self._lessons <= _MAX_LESSONS else everything)
-        arrays.clear()
-        return self.fetch(link, query)
+        self._count(self._counted | uncounted if self._lessons <= _MAX_LESSONS else everything)
+        return (yield from self.fetch(link, query, failed, batch_bytes))
+
+    def _unpack(self, steps: list[_Step]) -> tuple[list[pa.Array], set[str]]:
+        """The arrays, and the columns whose counts disagree.
+
+        An imitation can only add values or NULLs, so those of one step cannot hide those of another.
+        """
+        tids = b"".join(step.tids for step in steps)
+        rows = len(tids) // wire.TID_WIDTH
+        counts = np.frombuffer(b"".join(step.counts[_ARRAY_HEADER:] for step in steps), _ELEMENT)["count"]
+        present = iter(counts.reshape(len(steps), len(self._counted)).sum(0).tolist())
+        arrays, disagreeing = [], set()
+        for column, *pieces in zip(self.columns, *(step.values for step in steps), strict=True):
+            nulls = rows - next(present) if column.name in self._counted else 0
+            if width := wire_width(column):
+                array = _fixed(b"".join(pieces), width, rows, nulls)
+            else:
+                array = _variable(pieces, _separator(column))
+            if array is None or len(array) != rows or array.null_count != nulls:
+                disagreeing.add(column.name)
+            arrays.append(array)
+        return [*arrays, wire.fixed(tids, wire.TID_WIDTH, rows, None)], disagreeing
+
+
+def _batches(batches: Iterator[list[list[memoryview]]], steps: list[Range]) -> Iterator[list[_Step]]:
+    """The origin sends one row a step, in order. Steps that found no rows are left out."""
+    asked = iter(steps)
+    for rows in batches:
+        answered = [_Step(next(asked), counts, tids, values) for counts, tids, *values in rows]
+        if filled := [step for step in answered if step.tids]:
+            yield filled
 
 
 def _fixed(data: bytes, width: int, rows: int, nulls: int) -> pa.Array | None:
@@ -104,13 +149,10 @@ def _fixed(data: bytes, width: int, rows: int, nulls: int) -> pa.Array | None:
     return wire.fixed(data, width, rows, null)
 
 
-def _variable(data: bytes, separator: bytes) -> pa.Array:
-    content = np.frombuffer(data, np.uint8)
-    ends = np.flatnonzero(content[: max(len(data) - len(separator) + 1, 0)] == separator[0])
-    for shift in range(1, len(separator)):
-        ends = ends[content[ends + shift] == separator[shift]]
-    starts = np.concatenate([[0], ends + len(separator)])
-    lengths = np.append(ends, len(data)) - starts
-    single = np.flatnonzero(lengths == 1)
-    lengths[single[content[starts[single]] == _NULL[0]]] = -1
-    return wire.cut(data, starts, lengths, None)
+def _variable(pieces: Sequence[memoryview], separator: bytes) -> pa.Array:
+    data = separator.join(pieces)
+    edges = pa.py_buffer(np.array([0, len(data)], np.int32))
+    values = pc.split_pattern(
+        pa.Array.from_buffers(pa.binary(), 1, [None, edges, pa.py_buffer(data)]), separator
+    ).values
+    return pc.if_else(pc.equal(values, _NULL), _NO_VALUE, values) if _NULL in data else values

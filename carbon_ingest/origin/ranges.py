@@ -33,6 +33,7 @@ def divide(
     pages = sum(leaf.pages for leaf in relation.leaves)
     count = min(max(_weight(relation) // fanout_min_rows, readers), readers * RANGES_PER_READER)
     count = max(count, sum(leaf.bytes for leaf in relation.leaves) // max_bytes)
+    count += -count % readers
     # Before PostgreSQL 14 each range would scan the whole leaf.
     size = math.ceil(pages / count) or 1 if relation.range_scans else LAST_PAGE
     fixed: dict[str, set[tuple[int, int]]] = {}

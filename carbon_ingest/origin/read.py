@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import TypeVar
 
 import numpy as np
@@ -24,8 +25,14 @@ Condition = sql.Composable
 
 PAGE_BYTES = 8192
 _FIRST_STRIDE = 64
-_MAX_PACKED_COLUMNS = 200
-_MAX_COUNTING_STRIDE = 16384
+_MAX_STRIDE = 16384
+# Beyond this the origin's buffers for one step leave its cache, and go back to the system between steps.
+_STEP_BYTES = 1 << 20
+_IN_STEP = sql.SQL('ctid >= "carbon step".first AND ctid < "carbon step".beyond')
+
+
+def _tid(page: int) -> str:
+    return f"({page},0)"
 
 
 @dataclass(frozen=True)
@@ -52,18 +59,36 @@ class Scan:
     def select(
         self, targets: sql.Composable, conditions: Sequence[Condition] = (), pages: Range | None = None
     ) -> sql.Composed:
+        if pages is None:
+            return self._select(targets, conditions, None)
+        bounds = sql.SQL("ctid >= {}::tid AND ctid < {}::tid").format(_tid(pages.start), _tid(pages.end))
+        return self._select(targets, [bounds, *conditions], self.leaves[pages.leaf])
+
+    def stepping(self, targets: sql.Composable, conditions: Sequence[Condition], steps: list[Range]) -> sql.Composed:
+        """One row of aggregates for each step, in order. The origin plans it once, and works on while we decode."""
+        if len(steps) == 1:
+            return self.select(targets, conditions, steps[0])
+        return sql.SQL(
+            """SELECT packed.* FROM unnest({}::tid[], {}::tid[]) AS "carbon step" (first, beyond), LATERAL ({}) AS packed"""
+        ).format(
+            [_tid(step.start) for step in steps],
+            [_tid(step.end) for step in steps],
+            self._select(targets, [_IN_STEP, *conditions], self.leaves[steps[0].leaf]),
+        )
+
+    def takes_steps(self, pages: Range) -> bool:
+        """Not knowing a step's size, the planner might answer a filter from an index, once for every step."""
+        return self.leaves[pages.leaf].direct and not self.predicate and not self.relation.row_security
+
+    def _select(self, targets: sql.Composable, conditions: Sequence[Condition], leaf: Leaf | None) -> sql.Composed:
         relation, conditions = self.relation, list(conditions)
         source = sql.SQL("{}").format(sql.Identifier(relation.schema_name, relation.name))
-        if pages:
-            leaf = self.leaves[pages.leaf]
-            bounds = (f"({pages.start},0)", f"({pages.end},0)")
-            conditions.insert(0, sql.SQL("ctid >= {}::tid AND ctid < {}::tid").format(*bounds))
-            if leaf.direct:
-                names = (sql.Identifier(leaf.schema_name, leaf.name), sql.Identifier(relation.name))
-                source = sql.SQL("ONLY {} AS {}").format(*names)
-            else:
-                # The partition's constraint, in the origin's own words, lets the planner skip the other partitions.
-                conditions += [sql.SQL("tableoid = {}").format(leaf.oid), sql.SQL(leaf.constraint or "true")]
+        if leaf and leaf.direct:
+            names = (sql.Identifier(leaf.schema_name, leaf.name), sql.Identifier(relation.name))
+            source = sql.SQL("ONLY {} AS {}").format(*names)
+        elif leaf:
+            # The partition's constraint, in the origin's own words, lets the planner skip the other partitions.
+            conditions += [sql.SQL("tableoid = {}").format(leaf.oid), sql.SQL(leaf.constraint or "true")]
         if self.predicate:
             conditions.append(sql.SQL(self.predicate.sql))
         where = joined([sql.SQL("({})").format(each) for each in conditions], " AND ")
@@ -71,13 +96,8 @@ class Scan:
             targets, source, where
         )
 
-    @property
-    def packs(self) -> bool:
-        """The origin's time to plan a packed statement grows with the square of its columns."""
-        return self.relation.range_scans and len(self.columns) <= _MAX_PACKED_COLUMNS
-
     def text(self, conditions: Sequence[Condition] = (), pages: Range | None = None) -> str:
-        is_packed = pages is not None and self.packs
+        is_packed = pages is not None and self.relation.range_scans
         return self.select(
             packed.Packer(self.columns).targets if is_packed else joined(self.values), conditions, pages
         ).as_string()
@@ -90,9 +110,9 @@ class Scan:
 class Pager:
     """Walks a range a few pages a statement, halving them whenever the origin's statement_timeout strikes."""
 
-    def __init__(self, link: Link, scan: Scan, stride: int, ceiling: int) -> None:
+    def __init__(self, link: Link, scan: Scan, stride: int) -> None:
         self.link, self.scan = link, scan
-        self.stride, self.ceiling = stride, ceiling
+        self.stride, self.ceiling = stride, _MAX_STRIDE
 
     def walk(self, pages: Range, ask: Callable[[Range], Iterator[T]]) -> Iterator[T]:
         start, stored = pages.start, self.scan.leaves[pages.leaf].pages
@@ -121,8 +141,9 @@ class Reader:
         # NULLs take no room in a page, but do on the wire.
         most_rows = PAGE_BYTES // (28 + len(scan.columns) // 8)
         fullest = max(PAGE_BYTES, most_rows * sum(width or 2 for width in self._widths) // 4)
-        self._pager = Pager(link, scan, _FIRST_STRIDE, batch_bytes // fullest if scan.columns and scan.packs else 2048)
-        self._counter = Pager(link, scan, _MAX_COUNTING_STRIDE, _MAX_COUNTING_STRIDE)
+        self._longest_step = max(1, batch_bytes // fullest) if scan.columns else 2048
+        self._step = _FIRST_STRIDE
+        self._pager, self._counter = Pager(link, scan, _FIRST_STRIDE), Pager(link, scan, _MAX_STRIDE)
         self._streaming = self._backoff = 0
 
     @cached_property
@@ -160,8 +181,7 @@ class Reader:
             except TimedOut:
                 cut_short.extend(given)
                 raise
-            fitting = (span.end - span.start) * self.batch_bytes // max(size, 1)
-            self._pager.stride = max(8, min(self._pager.stride * 4, fitting, self._pager.ceiling))
+            self._fit(span, size)
 
         return self._pager.walk(pages, ask)
 
@@ -175,16 +195,26 @@ class Reader:
         counts = list(self._counter.walk(pages, ask))
         return sum(each[0] for each in counts), sum(each[1] for each in counts)
 
+    def _fit(self, span: Range, size: int) -> None:
+        """Sizes the next steps by what these pages held. A statement grows slowly, since it may have to be repeated."""
+        stepping = self.scan.takes_steps(span)
+        room = min(self.batch_bytes, _STEP_BYTES) if stepping else self.batch_bytes
+        pages = min(span.end, self.scan.leaves[span.leaf].pages) - span.start
+        self._step = min(max(8, pages * room // max(size, 1)), self._step * 4, self._longest_step)
+        self._pager.stride = min(self._pager.stride * 4, _MAX_STRIDE) if stepping else self._step
+
     def _fetch(self, span: Range, conditions: Sequence[Condition]) -> Iterator[list[pa.Array]]:
-        scan = self.scan
-        if scan.packs and not self._streaming:
-            raws = self._packer.fetch(self.link, lambda targets: scan.select(targets, conditions, span))
-            if raws is not None:
-                self._backoff = 0
-                yield from [raws] if raws else []
-                return
+        scan, unpacked = self.scan, [span]
+        if self._streaming:
+            self._streaming -= 1
+        elif scan.relation.range_scans:
+            starts = range(span.start, min(span.end, scan.leaves[span.leaf].pages), self._step)
+            steps = [span.but(start=start, end=end) for start, end in pairwise([*starts, span.end])]
+            unpacked = yield from self._packer.fetch(
+                self.link, lambda targets, some: scan.stepping(targets, conditions, some), steps, self.batch_bytes
+            )
             # Pages that could not be packed tend to have neighbours like them.
-            self._streaming = self._backoff = min(2 * self._backoff + 1, 64)
-        self._streaming = max(self._streaming - 1, 0)
-        query = scan.select(joined([*scan.values, sql.SQL("ctid")]), conditions, span)
-        yield from streamed.fetch(self.link, query, [*self._widths, wire.TID_WIDTH], self.batch_bytes)
+            self._streaming = self._backoff = min(2 * self._backoff + 1, 64) if 2 * len(unpacked) > len(steps) else 0
+        for pages in unpacked:
+            query = scan.select(joined([*scan.values, sql.SQL("ctid")]), conditions, pages)
+            yield from streamed.fetch(self.link, query, [*self._widths, wire.TID_WIDTH], self.batch_bytes)

@@ -13,20 +13,39 @@ _HEADER = 19
 _TRAILER = b"\xff\xff"
 
 
-def fetch(link: Link, query: sql.Composed, widths: Sequence[int | None], batch_bytes: int) -> Iterator[list[pa.Array]]:
-    """Batches of raw columns."""
+def _copy(link: Link, query: sql.Composed, batch_bytes: int) -> Iterator[tuple[bytearray, wire.Offsets]]:
+    """Batches of bytes, with where each row's first field starts."""
     skip = _HEADER
     for data, sizes in link.copy(sql.SQL("COPY ({}) TO STDOUT (FORMAT binary)").format(query), batch_bytes):
         sizes[0] -= skip
         if sizes[-1] == len(_TRAILER) and data.endswith(_TRAILER):
             sizes.pop()
-        if not sizes:
-            continue
-        data += wire.PADDING
-        lengths = np.array(sizes)
-        at, columns, skip = skip + np.cumsum(lengths) - lengths + 2, [], 0
+        if sizes:
+            data += wire.PADDING
+            lengths = np.array(sizes)
+            yield data, skip + np.cumsum(lengths) - lengths + 2
+            skip = 0
+
+
+def fetch(link: Link, query: sql.Composed, widths: Sequence[int | None], batch_bytes: int) -> Iterator[list[pa.Array]]:
+    """Batches of raw columns."""
+    for data, starts in _copy(link, query, batch_bytes):
+        columns, at = [], starts
         for width in widths:
             lengths = wire.words(data, at)
             columns.append(wire.cut(data, at + 4, lengths, width))
             at += 4 + np.maximum(lengths, 0)
         yield columns
+
+
+def rows(link: Link, query: sql.Composed, batch_bytes: int) -> Iterator[list[list[memoryview]]]:
+    """Batches of a few large rows. A NULL is an empty field."""
+    for data, starts in _copy(link, query, batch_bytes):
+        yield [list(_fields(memoryview(data), start)) for start in starts.tolist()]
+
+
+def _fields(data: memoryview, at: int) -> Iterator[memoryview]:
+    for _ in range(int.from_bytes(data[at - 2 : at])):
+        start = at + 4
+        at = start + max(int.from_bytes(data[at:start], signed=True), 0)
+        yield data[start:at]

@@ -49,7 +49,7 @@ class Witness:
         young = sql.SQL("({})::int").format(written_since(horizon)) if horizon else sql.SQL("1")
         self._targets = joined([young, *map(_expression, scan.columns)])
         self._kinds = [_parsed_as(column) for column in scan.columns]
-        self._pager = Pager(link, scan, _STRIDE, _STRIDE)
+        self._pager = Pager(link, scan, _STRIDE)
 
     def read(self, pages: Range | None, reduce: Callable[[pa.Table, NDArray[np.bool_]], T]) -> Iterator[T]:
         """`reduce` gets each batch, and which of its rows were written since the horizon. It must return little."""
