@@ -175,9 +175,13 @@ class Gatherer:
         share(self.visit, self.instant, self.readers, tasks, work)
 
     def _write(self, writer: Writer, tables: Iterable[pa.Table]) -> None:
-        for table in tables:
-            self._advance(table.num_rows, table.num_rows)
-            writer.write(table)
+        def counted() -> Iterator[pa.Table]:
+            for table in tables:
+                self._advance(table.num_rows, table.num_rows)
+                yield table
+
+        # Several readers already overlap reading with writing, and more threads would only hold more memory.
+        writer.write_all(counted(), beside=self.readers == 1)
 
     def _advance(self, seen: int, fetched: int) -> None:
         self.visit.run.pause()

@@ -3,9 +3,7 @@
 import hashlib
 import json
 import os
-from collections import deque
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from functools import partial
@@ -20,12 +18,12 @@ from carbon_ingest.errors import StorageError, UsageError
 from carbon_ingest.items.loaded import Ask
 from carbon_ingest.items.requests import MANIFEST, ExportItem
 from carbon_ingest.model import text
+from carbon_ingest.model.ahead import mapped_ahead
 from carbon_ingest.model.arrow import few_valued
 from carbon_ingest.model.result import Result
 from carbon_ingest.model.value import new_id
 
 Batches = Iterator[pa.RecordBatch]
-_THREADS = min(os.cpu_count() or 1, 4)
 
 
 def _parquet(schema: pa.Schema, batches: Batches, sink: BinaryIO) -> None:
@@ -39,23 +37,13 @@ def _parquet(schema: pa.Schema, batches: Batches, sink: BinaryIO) -> None:
             writer.write_batch(batch)
 
 
-def _lines(spell: Callable[[pa.RecordBatch], memoryview], batches: Batches, sink: BinaryIO) -> None:
-    spelling: deque[Future[memoryview]] = deque()
-    with ThreadPoolExecutor(_THREADS) as pool:
-        for piece in text.pieces(batches):
-            spelling.append(pool.submit(spell, piece))
-            if len(spelling) > _THREADS:
-                sink.write(spelling.popleft().result())
-        sink.writelines(each.result() for each in spelling)
-
-
 def _csv(schema: pa.Schema, batches: Batches, sink: BinaryIO) -> None:
     sink.write(text.csv_header(schema.names))
-    _lines(text.csv_lines, batches, sink)
+    sink.writelines(mapped_ahead(text.csv_lines, text.pieces(batches)))
 
 
 def _jsonl(schema: pa.Schema, batches: Batches, sink: BinaryIO) -> None:
-    _lines(partial(text.json_lines, names=schema.names), batches, sink)
+    sink.writelines(mapped_ahead(partial(text.json_lines, names=schema.names), text.pieces(batches)))
 
 
 _FORMATS = {"parquet": _parquet, "csv": _csv, "jsonl": _jsonl}

@@ -78,9 +78,13 @@ def _fill(run: Run, draft: Draft, making: Making, columns: tuple[Column, ...]) -
     """Puts the rows in place of all that are held, and finds their key."""
     draft.doom_held()
     writer = files.Writer(draft.layout)
-    for rows in making.answer.tables:
-        run.pause()
-        writer.write(rows)
+
+    def heeding() -> Iterator[pa.Table]:
+        for rows in making.answer.tables:
+            run.pause()
+            yield rows
+
+    writer.write_all(heeding(), beside=True)
     draft.added += writer.close()
     candidates = making.answer.keys if making.key is None else filter(None, [making.key])
     key = next((each for each in candidates if keys.identifies(draft, each)), ())

@@ -21,6 +21,7 @@ from pyroaring import BitMap
 
 from carbon_ingest.lake import stats
 from carbon_ingest.lake.schema import FIELD_ID, batch_schema, stored_schema
+from carbon_ingest.model.ahead import mapped_ahead
 from carbon_ingest.model.arrow import few_valued
 from carbon_ingest.model.checkpoint import POSITION, ColumnStats, Part
 from carbon_ingest.model.value import digest, new_id
@@ -100,6 +101,11 @@ class Writer:
             self._waiting_bytes += table.nbytes
         if self._waiting_bytes >= 2 * self.layout.batch_bytes:
             self._flush()
+
+    def write_all(self, tables: Iterable[pa.Table], *, beside: bool) -> None:
+        """With `beside`, each table is encoded on another thread while the next is produced."""
+        for _ in mapped_ahead(self.write, tables, 1) if beside else map(self.write, tables):
+            pass
 
     def close(self) -> list[Part]:
         self._flush()

@@ -5,10 +5,13 @@ import logging
 import os
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from dagster import DagsterInstance
 from dagster._core.instance.ref import InstanceRef
+from dagster._core.storage.event_log import ConsolidatedSqliteEventLogStorage
 from dagster._serdes import ConfigurableClassData
 from filelock import FileLock
 
@@ -39,6 +42,21 @@ class DoorInstance(DagsterInstance):
         return []
 
 
+class DoorEventLog(ConsolidatedSqliteEventLogStorage):
+    """Dagster's own makes an engine, and so compiles its SQL, for each event.
+
+    Connections are still closed at once: that is when SQLite touches the file which the UI watches.
+    """
+
+    @cached_property
+    def _engine(self) -> Any:
+        with super()._connect() as db:  # type: ignore[no-untyped-call]
+            return db.engine
+
+    def _connect(self) -> Any:
+        return self._engine.begin()
+
+
 def dagster_home(settings: Settings) -> Path:
     if chosen := os.environ.get("DAGSTER_HOME"):
         return Path(chosen).expanduser()
@@ -51,7 +69,11 @@ def dagster_home(settings: Settings) -> Path:
 def open_instance(settings: Settings) -> DagsterInstance:
     # Dagster creates its SQLite tables on first use, and two processes doing so at once collide.
     with FileLock(settings.folder() / "dagster.lock"):
-        reference = InstanceRef.from_dir(str(dagster_home(settings)), overrides={"compute_logs": _NO_CAPTURE})
+        home, overrides = str(dagster_home(settings)), dict[str, Any](compute_logs=_NO_CAPTURE)
+        log = InstanceRef.from_dir(home).event_storage_data
+        if log and log.class_name == ConsolidatedSqliteEventLogStorage.__name__:
+            overrides["event_log_storage"] = {"module": __name__, "class": "DoorEventLog", "config": log.config_dict}
+        reference = InstanceRef.from_dir(home, overrides=overrides)
         reference = reference._replace(custom_instance_class_data=ConfigurableClassData(__name__, "DoorInstance", "{}"))
         instance = DagsterInstance.from_ref(reference)
         instance.get_runs(limit=1)
