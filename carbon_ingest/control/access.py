@@ -1,7 +1,7 @@
 """Grants, and the bridge from stored rights to `decide_privilege` and the ledger."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import NoReturn
 
 import sqlalchemy as sa
@@ -14,6 +14,7 @@ from carbon_ingest.model.names import ADMINS
 
 Need = tuple[Actor, Privilege, Securable]
 
+_FEW = 200
 _GROUPS = (
     sa.select(principals.c.id, principals.c.name)
     .join(memberships, memberships.c.group_id == principals.c.id)
@@ -21,15 +22,15 @@ _GROUPS = (
 )
 
 
-def holdings(db: sa.Connection, actor: Actor, on: Securable | None = None) -> Holdings:
-    """The actor's rights over one securable's chain, or over everything."""
+def holdings(db: sa.Connection, actor: Actor, *on: Securable) -> Holdings:
+    """The actor's rights over these securables and all above them. With none, or many, over everything."""
     groups = {row.id: row.name for row in db.execute(_GROUPS, {"member": actor.id})} | {actor.id: actor.name}
     held = defaultdict(set)
     is_admin = ADMINS in groups.values()
     if not is_admin:
         query = grants.select().where(grants.c.principal_id.in_(groups))
-        if on:
-            query = query.where(grants.c.securable_id.in_([link.id for link in on.chain()]))
+        if 0 < len(on) <= _FEW:
+            query = query.where(grants.c.securable_id.in_({link.id for each in on for link in each.chain()}))
         for row in db.execute(query):
             held[row.securable_id].add(Privilege(row.privilege))
     return Holdings(actor.name, is_admin, frozenset(groups), held)
@@ -67,8 +68,8 @@ def deny(actor: Actor, action: str, securable: str, reason: str, remedy: str = "
     raise ledger.Denial(ledger.Entry(actor, action, securable, False, reason), remedy)
 
 
-def usable(db: sa.Connection, actor: Actor, candidates: Iterable[Securable], *any_of: Privilege) -> list[Securable]:
-    held = holdings(db, actor)
+def usable(db: sa.Connection, actor: Actor, candidates: Collection[Securable], *any_of: Privilege) -> list[Securable]:
+    held = holdings(db, actor, *candidates)
     return [each for each in candidates if any(decide_privilege(held, one, each).allowed for one in any_of)]
 
 

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from functools import partial
 from io import BufferedRandom
+from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -32,9 +33,8 @@ def _parquet(schema: pa.Schema, batches: Batches, sink: BinaryIO) -> None:
     with pq.ParquetWriter(
         sink, schema, compression="zstd", use_dictionary=dictionaries, store_decimal_as_integer=True
     ) as writer:
-        writer.write_batch(first)
-        for batch in batches:
-            writer.write_batch(batch)
+        for _ in mapped_ahead(writer.write_batch, chain([first], batches), threads=1):
+            pass
 
 
 def _csv(schema: pa.Schema, batches: Batches, sink: BinaryIO) -> None:

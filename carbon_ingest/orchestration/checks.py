@@ -23,6 +23,7 @@ from carbon_ingest.orchestration.attendance import RunAs
 from carbon_ingest.orchestration.logs import Logged
 
 PARITY, FRESHNESS = "parity", "freshness"
+_GROUP = 500
 _UNSCHEDULED = timedelta(days=1)
 
 
@@ -42,10 +43,17 @@ def staleness(item: Item, schedule: Schedule | None, now: datetime) -> str | Non
     return f"It was last known to equal its origin at {as_of:%Y-%m-%d %H:%M} UTC." if now > due else None
 
 
-def checks(planes: Planes, run_as: RunAs, copies: dict[AssetKey, Item]) -> AssetChecksDefinition:
+def checks(planes: Planes, run_as: RunAs, copies: dict[AssetKey, Item]) -> Iterator[AssetChecksDefinition]:
+    """In groups, because Dagster's time to resolve one definition grows with the square of its checks."""
+    entries = list(copies.items())
+    for number, start in enumerate(range(0, len(entries), _GROUP)):
+        yield _group(planes, run_as, dict(entries[start : start + _GROUP]), f"check_copies_{number}".removesuffix("_0"))
+
+
+def _group(planes: Planes, run_as: RunAs, copies: dict[AssetKey, Item], op_name: str) -> AssetChecksDefinition:
     specs = [AssetCheckSpec(name, asset=key) for key in copies for name in (PARITY, FRESHNESS)]
 
-    @multi_asset_check(specs=specs, can_subset=True)
+    @multi_asset_check(name=op_name, specs=specs, can_subset=True)
     def check_copies(context: AssetCheckExecutionContext) -> Iterator[AssetCheckResult]:
         with planes.control.reading() as db:
             overview = overviews.read(db)

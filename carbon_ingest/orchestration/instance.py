@@ -23,6 +23,8 @@ telemetry:
   enabled: false
 nux:
   enabled: false
+run_queue:
+  dequeue_interval_seconds: 1
 # One file for all runs starts a run sooner than a file for each.
 event_log_storage:
   module: dagster._core.storage.event_log
@@ -50,7 +52,7 @@ class DoorEventLog(ConsolidatedSqliteEventLogStorage):
 
     @cached_property
     def _engine(self) -> Any:
-        with super()._connect() as db:  # type: ignore[no-untyped-call]
+        with super()._connect() as db:
             return db.engine
 
     def _connect(self) -> Any:

@@ -59,7 +59,7 @@ def build_definitions(planes: Planes, run_as: RunAs) -> Definitions:
     discovery = discovery_job(planes, run_as)
     return Definitions(
         assets=definitions,
-        asset_checks=[checks(planes, run_as, copies)] if copies else [],
+        asset_checks=list(checks(planes, run_as, copies)),
         jobs=[*jobs.values(), discovery, statements.statement_job(run_as)],
         schedules=schedules,
         sensors=sensors(planes, discovery, overview.digest),
