@@ -180,8 +180,8 @@ class Gatherer:
                 self._advance(table.num_rows, table.num_rows)
                 yield table
 
-        # Several readers already overlap reading with writing, and more threads would only hold more memory.
-        writer.write_all(counted(), beside=self.readers == 1)
+        # Readers of ranges already overlap one another, and more threads would only hold more memory.
+        writer.write_all(counted(), beside=bool(self.plan.relation.no_positions))
 
     def _advance(self, seen: int, fetched: int) -> None:
         self.visit.run.pause()

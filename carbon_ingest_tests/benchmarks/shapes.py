@@ -29,6 +29,21 @@ SHAPES = {
         CASE WHEN i % 3 = 0 THEN round(random()::numeric, 6) END AS rate,
         CASE WHEN i % 5 = 0 THEN (i % 1000)::numeric END AS fee, CASE WHEN i % 2 = 0 THEN i * 0.01 END AS balance""",
     ),
+    # The next two were made after the reader was tuned, as a check on that tuning.
+    "tickets": (
+        400_000,
+        """i::int8 AS id, date '2020-01-01' + i / 300 AS opened, 'Cannot ' || substr(md5(i::text), 1, 5 + i % 20) AS title,
+        (SELECT string_agg(substr(md5((i + n)::text), 1, 2 + (i + n) % 7), ' ')
+         FROM generate_series(1, (exp(random() * 4.4) * CASE WHEN i % 200 = 0 THEN 30 ELSE 2 END)::int) n) AS body,
+        (ARRAY['billing', 'login', 'ios', 'urgent', 'refund'])[1 + i % 4 : 1 + i % 4 + i % 3] AS tags,
+        '10.0.0.0'::inet + (random() * 1e6)::int AS address, (random() * 9e4)::int * interval '1 s' AS waited,
+        CASE WHEN i % 4 = 0 THEN decode(md5(i::text), 'hex') END AS signature, i % 9 > 0 AS closed""",
+    ),
+    "readings": (
+        8_000_000,
+        """(i % 5000)::int2 AS sensor, timestamptz '2025-01-01' + i / 5000 * interval '1 min' AS at,
+        (20 + 5 * sin(i / 9e4) + random())::float4 AS value, (3 + random())::numeric(4, 3) AS volts""",
+    ),
     "wide_300": (100_000, ", ".join(f"nullif((random() * {n + 1})::int, 0) AS c{n}" for n in range(300))),
     "wide_1000": (30_000, ", ".join(f"nullif((random() * {n + 1})::int, 0) AS c{n}" for n in range(1000))),
     "megabytes": (2_300, "i AS id, repeat('z', 1048576) AS body"),
