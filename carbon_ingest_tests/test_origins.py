@@ -148,11 +148,12 @@ def test_large_values_are_streamed_in_bounded_batches(shop, monkeypatch):
 
 
 def test_only_the_steps_that_cannot_be_packed_are_streamed(shop, monkeypatch):
-    """NULLs begin in the middle of a statement, and a few far-apart rows imitate the packing or are large."""
+    """NULLs begin in the middle of a statement, some rows are large, and a few far-apart ones imitate the packing."""
     from carbon_ingest.origin import streamed
 
     shop.origin("""CREATE TABLE t AS SELECT i, CASE WHEN i < 60000 OR i % 7 > 0 THEN i END AS late,
-        CASE i WHEN 30000 THEN chr(1) WHEN 90000 THEN chr(2) WHEN 120000 THEN repeat('z', 9000) ELSE repeat('x', 200) END AS s,
+        CASE i WHEN 30000 THEN chr(1) WHEN 90000 THEN chr(2) WHEN 120000 THEN chr(3)
+            ELSE repeat('x', CASE WHEN i % 1000 = 1 THEN 9000 ELSE 200 END) END AS s,
         CASE i WHEN 150000 THEN x'81828384'::int ELSE nullif(i % 9, 0) END AS marker FROM generate_series(1, 160000) i;
         DELETE FROM t WHERE i BETWEEN 40000 AND 55000""")
     fetch, sizes = streamed.fetch, []
@@ -160,7 +161,7 @@ def test_only_the_steps_that_cannot_be_packed_are_streamed(shop, monkeypatch):
         streamed, "fetch", lambda *given: (sizes.append(len(each[0])) or each for each in fetch(*given))
     )
     shop.sql("CREATE TABLE t WITH (readers = 1) AS SELECT * FROM shop.public.t")
-    assert len(sizes) == 4 and sum(sizes) < 45_000
+    assert sum(size > 500 for size in sizes) == 3 and sum(sizes) < 45_000
     assert shop.one("VERIFY TABLE t")["status"] == "equal"
 
 

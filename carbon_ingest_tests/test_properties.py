@@ -19,7 +19,7 @@ from carbon_ingest_tests.test_types import plain, quoted
 
 EPOCH = dt.datetime(1970, 1, 1)
 MICROSECOND = dt.timedelta(microseconds=1)
-TEXT = st.text(st.characters(codec="utf-8", exclude_characters="\0") | st.sampled_from('\1\2\n"\\,'), max_size=6)
+TEXT = st.text(st.characters(codec="utf-8", exclude_characters="\0") | st.sampled_from('\1\2\3\n"\\,'), max_size=6)
 NO_SHRINKING = (Phase.generate,)
 
 

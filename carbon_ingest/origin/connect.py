@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
+from io import BytesIO
 from operator import itemgetter
 from typing import Any
 
@@ -151,7 +152,7 @@ class Link:
             assert result is not None
             return [result.get_value(0, index) for index in range(result.nfields)]
 
-    def copy(self, query: Query, batch_bytes: int) -> Iterator[tuple[bytearray, list[int]]]:
+    def copy(self, query: Query, batch_bytes: int) -> Iterator[tuple[bytes, list[int]]]:
         """A COPY TO STDOUT in pieces of about `batch_bytes`, with the size of each row. No bytecode runs per row."""
         wire = self._db.pgconn
         with self._talking():
@@ -159,27 +160,24 @@ class Link:
             while wire.flush():
                 select.select([], [wire.socket], [])
             self._finish_statement()
-        data, sizes, done = bytearray(), list[int](), False
+        data, sizes, done = BytesIO(), list[int](), False
         while not done:
             with self._talking():
-                arrived: list[tuple[int, memoryview]] = []
+                arrived = map(itemgetter(1), iter(partial(wire.get_copy_data, 1), _NO_ROW_YET))
                 try:
-                    arrived.extend(iter(partial(wire.get_copy_data, 1), _NO_ROW_YET))
+                    sizes.extend(map(data.write, arrived))
                 except psycopg.OperationalError:
-                    # The call after the one that reports the end fails; that is what stops the loop in C.
-                    if not arrived or arrived.pop()[0] != -1:
+                    # The end comes as an empty row, and the call after it fails; that is what stops the loop in C.
+                    if not sizes or sizes.pop():
                         raise
                     done = True
-                # Joined at once: kept for a whole batch, these objects would keep the garbage collector busy.
-                data += b"".join(map(itemgetter(1), arrived))
-                sizes.extend(map(itemgetter(0), arrived))
                 if done:
                     self._finish_statement()
                 else:
                     self._receive()
-            if sizes and (done or len(data) + 32 * len(sizes) >= batch_bytes):
-                yield data, sizes
-                data, sizes = bytearray(), []
+            if sizes and (done or data.tell() + 32 * len(sizes) >= batch_bytes):
+                yield data.getvalue(), sizes
+                data, sizes = BytesIO(), []
 
     def _receive(self) -> None:
         waiter = select.poll()

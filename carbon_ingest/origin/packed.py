@@ -1,11 +1,12 @@
 """The fast transport: the origin joins each column of a few pages, a step, into one value.
 
-NULLs travel as a marker, and values of varying width are joined by a separator. Data can imitate either, and values
-too large to hold many of at once are sent as the marker too. Each makes the counts disagree, and then that step is
-streamed instead.
+NULLs travel as a marker, and values of varying width are joined by a separator. Data can imitate either, which makes
+the counts disagree, and then that step is streamed instead. A value too large to hold many of at once travels as
+another marker, and its row alone is streamed.
 """
 
 from collections.abc import Callable, Generator, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +25,7 @@ LARGE_VALUE = 4096
 _MAX_LESSONS = 3
 _NULL_FIXED = bytes(range(0x81, 0x91))
 _NULL = b"\x02"
+_LARGE = b"\x03"
 _TEXT_SEPARATOR = b"\x01"
 _BINARY_SEPARATOR = b"\xf7\x93\xb5\xd1\x8e\xa9"
 _NO_VALUE = pa.scalar(None, pa.binary())
@@ -50,11 +52,11 @@ def _is_small(column: Column) -> sql.Composed | None:
 def _aggregate(column: Column, counted: bool) -> sql.Composed:
     send, width = "array_send" if column.is_list else RULES[column.rule].send, wire_width(column)
     value = sql.SQL("{}({})").format(sql.Identifier(send), value_sql(column)) if send else value_sql(column)
-    marks = (_NULL_FIXED[:width], None) if width else (_NULL, _separator(column))
-    null, separator = (mark.decode() if mark and not send else mark for mark in marks)
+    marks = (_NULL_FIXED[:width], None, None) if width else (_NULL, _LARGE, _separator(column))
+    null, large, separator = (mark.decode() if mark and not send else mark for mark in marks)
     if not width and (small := _is_small(column)):
-        value = sql.SQL("CASE WHEN {} THEN {} ELSE {} END").format(small, value, null)
-    elif counted or not width:
+        value = sql.SQL("CASE WHEN NOT ({}) THEN {} ELSE {} END").format(small, large, value)
+    if counted or not width:
         value = sql.SQL("coalesce({}, {})").format(value, null)
     return sql.SQL("string_agg({}, {})").format(value, separator)
 
@@ -66,11 +68,21 @@ class _Step(NamedTuple):
     values: list[memoryview]
 
 
+@dataclass
+class Unpacked:
+    """What is left to stream."""
+
+    steps: list[Range] = field(default_factory=list)
+    rows: list[int] = field(default_factory=list)
+    """Their positions."""
+
+
 class Packer:
     """Counting a column's NULLs costs the origin time, so it starts only once some have been met there."""
 
     def __init__(self, columns: Sequence[Column]) -> None:
         self.columns = columns
+        self._may_be_large = [index for index, each in enumerate(columns) if not wire_width(each) and _is_small(each)]
         self._lessons = 0
         self._count(set())
 
@@ -86,29 +98,38 @@ class Packer:
 
     def fetch(
         self, link: Link, query: Callable[[sql.SQL, list[Range]], sql.Composed], steps: list[Range], batch_bytes: int
-    ) -> Generator[list[pa.Array], None, list[Range]]:
-        """Batches of the raw columns, then the rows' tids. It returns the steps that must be streamed."""
-        failed: list[Range] = []
-        uncounted: set[str] = set()
-        for batch in _batches(streamed.rows(link, query(self.targets, steps), batch_bytes), steps):
-            arrays, disagreeing = self._unpack(batch)
-            uncounted |= disagreeing - self._counted
-            if not disagreeing:
-                yield arrays
-                continue
-            for step in batch:
-                if len(batch) > 1 and not uncounted:
-                    arrays, disagreeing = self._unpack([step])
-                if disagreeing:
-                    failed.append(step.pages)
-                else:
-                    yield arrays
-        if not uncounted:
-            return failed
-        self._lessons += 1
-        everything = {column.name for column in self.columns}
-        self._count(self._counted | uncounted if self._lessons <= _MAX_LESSONS else everything)
-        return (yield from self.fetch(link, query, failed, batch_bytes))
+    ) -> Generator[list[pa.Array], None, Unpacked]:
+        """Batches of the raw columns, then the rows' tids."""
+        left = Unpacked(steps)
+        while left.steps:
+            asked, left.steps, uncounted = left.steps, [], set[str]()
+            for batch in _batches(streamed.rows(link, query(self.targets, asked), batch_bytes), asked):
+                arrays, disagreeing = self._unpack(batch)
+                uncounted |= disagreeing - self._counted
+                # With no lesson to learn, the fault is an imitation, and most of the steps will be free of it.
+                for part in [[step] for step in batch] if disagreeing and not uncounted else [batch]:
+                    if len(part) < len(batch):
+                        arrays, disagreeing = self._unpack(part)
+                    if disagreeing:
+                        left.steps += [step.pages for step in part]
+                    else:
+                        yield self._without_large(arrays, left)
+            if not uncounted:
+                break
+            self._lessons += 1
+            everything = {column.name for column in self.columns}
+            self._count(self._counted | uncounted if self._lessons <= _MAX_LESSONS else everything)
+        return left
+
+    def _without_large(self, arrays: list[pa.Array], left: Unpacked) -> list[pa.Array]:
+        large = np.zeros(len(arrays[-1]), bool)
+        for index in self._may_be_large:
+            large |= pc.equal(arrays[index], _LARGE).fill_null(False).to_numpy(zero_copy_only=False)
+        if not large.any():
+            return arrays
+        left.rows += wire.positions(arrays[-1].filter(large), 0).to_pylist()
+        small = pa.array(~large)
+        return [each.filter(small) for each in arrays]
 
     def _unpack(self, steps: list[_Step]) -> tuple[list[pa.Array], set[str]]:
         """The arrays, and the columns whose counts disagree.

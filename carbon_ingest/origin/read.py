@@ -11,7 +11,7 @@ import pyarrow as pa
 from psycopg import sql
 
 from carbon_ingest.model.arrow import arrow_schema
-from carbon_ingest.model.checkpoint import POSITION, Range
+from carbon_ingest.model.checkpoint import ITEM_BITS, POSITION, Range
 from carbon_ingest.model.copy import Predicate
 from carbon_ingest.model.relation import Column, Leaf, Relation
 from carbon_ingest.origin import packed, streamed, wire
@@ -26,13 +26,14 @@ Condition = sql.Composable
 PAGE_BYTES = 8192
 _FIRST_STRIDE = 64
 _MAX_STRIDE = 16384
+_MAX_NAMED_ROWS = 20_000
 # Beyond this the origin's buffers for one step leave its cache, and go back to the system between steps.
 _STEP_BYTES = 1 << 20
 _IN_STEP = sql.SQL('ctid >= "carbon step".first AND ctid < "carbon step".beyond')
 
 
-def _tid(page: int) -> str:
-    return f"({page},0)"
+def _tid(page: int, item: int = 0) -> str:
+    return f"({page},{item})"
 
 
 @dataclass(frozen=True)
@@ -204,17 +205,23 @@ class Reader:
         self._pager.stride = min(self._pager.stride * 4, _MAX_STRIDE) if stepping else self._step
 
     def _fetch(self, span: Range, conditions: Sequence[Condition]) -> Iterator[list[pa.Array]]:
-        scan, unpacked = self.scan, [span]
+        scan, left = self.scan, packed.Unpacked([span])
         if self._streaming:
             self._streaming -= 1
         elif scan.relation.range_scans:
             starts = range(span.start, min(span.end, scan.leaves[span.leaf].pages), self._step)
             steps = [span.but(start=start, end=end) for start, end in pairwise([*starts, span.end])]
-            unpacked = yield from self._packer.fetch(
+            left = yield from self._packer.fetch(
                 self.link, lambda targets, some: scan.stepping(targets, conditions, some), steps, self.batch_bytes
             )
             # Pages that could not be packed tend to have neighbours like them.
-            self._streaming = self._backoff = min(2 * self._backoff + 1, 64) if 2 * len(unpacked) > len(steps) else 0
-        for pages in unpacked:
-            query = scan.select(joined([*scan.values, sql.SQL("ctid")]), conditions, pages)
-            yield from streamed.fetch(self.link, query, [*self._widths, wire.TID_WIDTH], self.batch_bytes)
+            self._streaming = self._backoff = min(2 * self._backoff + 1, 64) if 2 * len(left.steps) > len(steps) else 0
+        for pages in left.steps:
+            yield from self._stream(pages, conditions)
+        for start in range(0, len(left.rows), _MAX_NAMED_ROWS):
+            tids = [_tid(*divmod(each, 1 << ITEM_BITS)) for each in left.rows[start : start + _MAX_NAMED_ROWS]]
+            yield from self._stream(span, [sql.SQL("ctid = ANY({}::tid[])").format(tids)])
+
+    def _stream(self, pages: Range, conditions: Sequence[Condition]) -> Iterator[list[pa.Array]]:
+        query = self.scan.select(joined([*self.scan.values, sql.SQL("ctid")]), conditions, pages)
+        return streamed.fetch(self.link, query, [*self._widths, wire.TID_WIDTH], self.batch_bytes)

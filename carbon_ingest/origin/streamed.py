@@ -13,7 +13,7 @@ _HEADER = 19
 _TRAILER = b"\xff\xff"
 
 
-def _copy(link: Link, query: sql.Composed, batch_bytes: int) -> Iterator[tuple[bytearray, wire.Offsets]]:
+def _copy(link: Link, query: sql.Composed, batch_bytes: int) -> Iterator[tuple[bytes, wire.Offsets]]:
     """Batches of bytes, with where each row's first field starts."""
     skip = _HEADER
     for data, sizes in link.copy(sql.SQL("COPY ({}) TO STDOUT (FORMAT binary)").format(query), batch_bytes):
@@ -21,16 +21,15 @@ def _copy(link: Link, query: sql.Composed, batch_bytes: int) -> Iterator[tuple[b
         if sizes[-1] == len(_TRAILER) and data.endswith(_TRAILER):
             sizes.pop()
         if sizes:
-            data += wire.PADDING
-            lengths = np.array(sizes)
+            lengths = np.fromiter(sizes, np.int64, len(sizes))
             yield data, skip + np.cumsum(lengths) - lengths + 2
             skip = 0
 
 
 def fetch(link: Link, query: sql.Composed, widths: Sequence[int | None], batch_bytes: int) -> Iterator[list[pa.Array]]:
     """Batches of raw columns."""
-    for data, starts in _copy(link, query, batch_bytes):
-        columns, at = [], starts
+    for content, starts in _copy(link, query, batch_bytes):
+        data, at, columns = content + wire.PADDING, starts, []
         for width in widths:
             lengths = wire.words(data, at)
             columns.append(wire.cut(data, at + 4, lengths, width))

@@ -16,12 +16,12 @@ PADDING = bytes(24)
 TID_WIDTH = 6
 
 
-def _unaligned(data: bytes | bytearray, code: str) -> NDArray[Any]:
+def _unaligned(data: bytes, code: str) -> NDArray[Any]:
     """A view in which element i starts at byte i."""
     return np.ndarray((len(data) - np.dtype(code).itemsize + 1,), code, data, strides=(1,))
 
 
-def words(data: bytes | bytearray, at: Offsets) -> Offsets:
+def words(data: bytes, at: Offsets) -> Offsets:
     return _unaligned(data, ">i4")[at].astype(np.int64)
 
 
@@ -34,7 +34,7 @@ def fixed(values: Any, width: int, count: int, null: Mask | None) -> pa.Array:
     return pa.Array.from_buffers(pa.binary(width), count, [validity, pa.py_buffer(values)])
 
 
-def cut(data: bytes | bytearray, starts: Offsets, lengths: Offsets, width: int | None) -> pa.Array:
+def cut(data: bytes, starts: Offsets, lengths: Offsets, width: int | None) -> pa.Array:
     """The values at `starts`, which ascend. A negative length is a NULL."""
     null = lengths < 0
     if width:

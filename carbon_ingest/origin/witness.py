@@ -62,7 +62,7 @@ class Witness:
         # A statement that times out is asked again, so nothing of it is passed on until it has ended.
         return self._pager.walk(pages, lambda span: iter(list(batches(span)))) if pages else batches(None)
 
-    def _parse(self, text: bytearray) -> tuple[pa.Table, NDArray[np.bool_]]:
+    def _parse(self, text: bytes) -> tuple[pa.Table, NDArray[np.bool_]]:
         names = [str(index) for index in range(len(self.scan.columns) + 1)]
         try:
             young, *fields = _read_csv(text, dict(zip(names, [pa.bool_(), *self._kinds], strict=True)))
@@ -82,7 +82,7 @@ def _parsed_as(column: Column) -> pa.DataType:
     return arrow_type(column.type) if (plain or declared) and not column.is_list else pa.string()
 
 
-def _read_csv(text: bytearray, kinds: dict[str, pa.DataType]) -> list[pa.ChunkedArray]:
+def _read_csv(text: bytes, kinds: dict[str, pa.DataType]) -> list[pa.ChunkedArray]:
     conversion = pyarrow.csv.ConvertOptions(
         column_types=kinds, null_values=[""], strings_can_be_null=True, quoted_strings_can_be_null=False
     )

@@ -9,7 +9,7 @@ from carbon_ingest_tests.benchmarks import chart, shapes
 from carbon_ingest_tests.benchmarks.rig import DLT, PEERS, copy_of, middle, report, timed
 from carbon_ingest_tests.support.shop import CARBON
 
-TABLES = ("lineitem", "events", "ledger", "wide_300", "trips_view", "trips", "tickets", "readings")
+TABLES = ("lineitem", "events", "ledger", "wide_300", "trips_view", "trips", "tickets", "profiles", "readings")
 SCATTERED = "UPDATE {0} SET {1} = {1} + 1 WHERE random() < 0.01; DELETE FROM {0} WHERE random() < 0.001"
 
 

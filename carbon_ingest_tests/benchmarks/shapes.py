@@ -29,7 +29,6 @@ SHAPES = {
         CASE WHEN i % 3 = 0 THEN round(random()::numeric, 6) END AS rate,
         CASE WHEN i % 5 = 0 THEN (i % 1000)::numeric END AS fee, CASE WHEN i % 2 = 0 THEN i * 0.01 END AS balance""",
     ),
-    # The next two were made after the reader was tuned, as a check on that tuning.
     "tickets": (
         400_000,
         """i::int8 AS id, date '2020-01-01' + i / 300 AS opened, 'Cannot ' || substr(md5(i::text), 1, 5 + i % 20) AS title,
@@ -38,6 +37,16 @@ SHAPES = {
         (ARRAY['billing', 'login', 'ios', 'urgent', 'refund'])[1 + i % 4 : 1 + i % 4 + i % 3] AS tags,
         '10.0.0.0'::inet + (random() * 1e6)::int AS address, (random() * 9e4)::int * interval '1 s' AS waited,
         CASE WHEN i % 4 = 0 THEN decode(md5(i::text), 'hex') END AS signature, i % 9 > 0 AS closed""",
+    ),
+    # The reader has never been tuned on the next two. They are a check on its tuning.
+    "profiles": (
+        600_000,
+        """md5(i::text)::uuid AS id, ('user' || i || '@mail.example')::varchar(254) AS email,
+        (ARRAY['Zoë', 'José', '美咲', 'Олег', 'Ann'])[1 + i % 5] || ' ' || substr(md5(i::text), 9, 7) AS name,
+        (ARRAY['DE', 'BR', 'JP', NULL])[1 + i % 4]::char(2) AS country, date '1950-01-01' + (random() * 2e4)::int AS born,
+        (SELECT jsonb_object_agg('setting_' || n, (i * n) % 11) FROM generate_series(1, i % 24) n) AS settings,
+        ARRAY(SELECT (i::int8 * n * 7919) % 600000 FROM generate_series(1, i % 12) n) AS follows,
+        (random() * 500)::numeric(10, 2) AS credit, time '08:00' + i % 600 * interval '1 min' AS wakes""",
     ),
     "readings": (
         8_000_000,
