@@ -1,6 +1,9 @@
 """The docs' examples run, and their links and settings are real."""
 
+import os
 import re
+import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -10,7 +13,7 @@ import pytest
 from carbon_ingest.settings import Settings
 from carbon_ingest.sql.options import OPTION_NAMES
 from carbon_ingest.sql.parser import parse_script
-from carbon_ingest_tests.support.shop import COPY
+from carbon_ingest_tests.support.shop import CARBON, COPY, fails
 
 ROOT = Path(__file__).parents[1]
 DOCS = ROOT / "docs"
@@ -75,3 +78,65 @@ def test_a_users_asset_reads_strictly_and_writes_a_derived_item(sample, monkeypa
     assert job.execute_in_process(asset_selection=[dg.AssetKey("revenue")]).success
     sample.assert_equal("revenue", "SELECT status, sum(total) FROM orders GROUP BY 1")
     assert sample.one("DESCRIBE DETAIL revenue")["contract"] == "Imported under contract from Acme"
+
+
+def run_shell(shop, block, folder):
+    """As it is written, but against the test's database, with the password on standard input."""
+    url = f"postgres@127.0.0.1:{shop.server.port}/{shop.database}"
+    lines = [line for line in block.splitlines() if not re.search("venv|pip install|carbon ui|^make", line)]
+    done = subprocess.run(
+        ["bash", "-ec", "\n".join(lines).replace("reader@db.example:5432/shop", url)],
+        input=shop.server.password + "\n",
+        capture_output=True,
+        text=True,
+        cwd=folder,
+        env=os.environ | {"PATH": f"{Path(CARBON).parent}:{os.environ['PATH']}"},
+        check=False,
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("page", "table"), [("README.md", "raw.orders"), ("docs/quickstart.md", "orders")])
+def test_a_new_users_commands(sample, tmp_path, monkeypatch, page, table):
+    monkeypatch.setenv("CARBON_HOME", str(tmp_path / "new"))
+    assert "equal" in run_shell(sample, "".join(blocks(ROOT / page, "sh")), tmp_path)
+    with sample.connect() as client:
+        assert len(list(client.sql(f"SELECT * FROM {table}"))) == 20
+        assert "EVERY" in next(iter(client.sql("SHOW COPIES")))["schedule"].upper()
+
+
+def test_a_restored_home_goes_on_from_its_backup(sample, tmp_path):
+    back_up, restore = blocks(DOCS / "backup.md", "sh")
+    sample.client.close()
+    run_shell(sample, back_up, tmp_path)
+    shutil.rmtree(sample.home)
+    sample.origin("UPDATE orders SET total = 0 WHERE id = 3")
+    run_shell(sample, restore, tmp_path)
+    sample.configure()
+    assert sample.refresh("orders")["rows_read"] == 1
+
+
+@pytest.mark.parametrize("older", ["catalog.db", "control.db"])
+def test_parts_restored_to_different_moments(sample, tmp_path, older):
+    sample.client.close()
+    shutil.copy(sample.home / older, tmp_path)
+    sample.configure()
+    sample.origin("UPDATE orders SET total = 0 WHERE id = 3")
+    sample.refresh("orders")
+    sample.client.close()
+    shutil.copy(tmp_path / older, sample.home)
+    sample.configure()
+    sample.origin("DELETE FROM orders WHERE id = 4")
+    if older == "catalog.db":
+        with fails("rolled it back"):
+            sample.sql("REFRESH TABLE orders")
+        sample.sql("REFRESH TABLE orders FULL")
+    assert sample.refresh("orders")["rows_read"] == 0
+
+
+def test_the_census_names_tests_that_exist():
+    named = re.findall(r"`(test_\w+)`", (DOCS / "census.md").read_text())
+    source = "".join(path.read_text() for path in Path(__file__).parent.glob("test_*.py"))
+    assert named and [name for name in named if f"def {name}(" not in source] == []

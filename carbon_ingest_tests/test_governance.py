@@ -318,6 +318,23 @@ def test_show_audit_pages_through_a_million_entries(shop):
     assert first + sum(batch.num_rows for batch in batches) == 2**20 and peak < 20e6
 
 
+def test_a_control_plane_of_the_first_revision_is_migrated_whole(either_shop):
+    shop = either_shop
+    shop.origin("CREATE TABLE orders AS SELECT 1 AS id")
+    shop.sql(COPY)
+    with shop.planes.control.transaction() as db:
+        for statement in (
+            "DROP TABLE attachments",
+            "DROP TABLE uses",
+            "UPDATE alembic_version SET version_num = '0001'",
+        ):
+            db.exec_driver_sql(statement)
+    shop.configure()
+    shop.sql("CREATE CONTRACT c OPTIONS (counterparty 'Acme'); ALTER CONNECTION shop SET CONTRACT c")
+    assert shop.one("DESCRIBE DETAIL orders")["contract"] == "Imported under contract from Acme"
+    assert shop.one("REFRESH TABLE orders")["status"] == "unchanged"
+
+
 def test_the_migrations_build_the_tables_that_the_code_uses(either_shop):
     with either_shop.planes.control.reading() as db:
         assert compare_metadata(MigrationContext.configure(db), tables.metadata) == []
