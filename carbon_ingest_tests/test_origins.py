@@ -137,7 +137,7 @@ def test_transactions_are_named_and_read_only(shop):
 
 
 def test_large_values_are_streamed_in_bounded_batches(shop, monkeypatch):
-    from carbon_ingest.lake.files import Writer
+    from carbon_ingest.lake.writing import Writer
 
     shop.origin("""CREATE TABLE t AS SELECT i, repeat('z', CASE WHEN i > 5000 THEN 1048576 ELSE 1 END) AS s,
         to_jsonb(repeat('y', CASE WHEN i < 200 THEN 150000 ELSE 1 END)) AS j FROM generate_series(1, 5060) i""")

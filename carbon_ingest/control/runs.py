@@ -21,7 +21,6 @@ def begin(db: sa.Connection, run_id: str, order: Order | None = None) -> None:
     """Registers the run, if it is new. The order is kept here, where run configuration cannot forge it."""
     now = time.time()
     db.execute(runs.delete().where(runs.c.alive_until < now - _KEEP_SECONDS))
-    db.execute(outputs.delete().where(outputs.c.written_at < now - _KEEP_SECONDS))
     if db.execute(sa.select(runs.c.id).where(runs.c.id == run_id)).first() is None:
         document = order.model_dump_json() if order else None
         db.execute(runs.insert(), {"id": run_id, "alive_until": now, "ended": False, "document": document})
@@ -94,13 +93,15 @@ def reserve_readers(db: sa.Connection, claim_id: str, run_id: str, connection_id
     return max(count, 0)
 
 
-def write_output(db: sa.Connection, run_id: str, step: str, document: str) -> None:
-    db.execute(outputs.delete().filter_by(run_id=run_id, step=step))
-    db.execute(outputs.insert(), {"run_id": run_id, "step": step, "document": document, "written_at": time.time()})
+def assign(db: sa.Connection, run_id: str, document: str) -> None:
+    """Leaves the run's ranges where its workers find them. An empty document withdraws them."""
+    now = time.time()
+    db.execute(outputs.delete().where((outputs.c.run_id == run_id) | (outputs.c.written_at < now - _KEEP_SECONDS)))
+    db.execute(outputs.insert(), {"run_id": run_id, "step": "ranges", "document": document, "written_at": now})
 
 
-def read_output(db: sa.Connection, run_id: str, step: str) -> str | None:
-    return db.execute(sa.select(outputs.c.document).filter_by(run_id=run_id, step=step)).scalar()
+def assignment(db: sa.Connection, run_id: str) -> str | None:
+    return db.execute(sa.select(outputs.c.document).filter_by(run_id=run_id)).scalar()
 
 
 def mark_to_redo(db: sa.Connection, run_id: str) -> None:

@@ -9,6 +9,7 @@ from carbon_ingest.items.planes import Planes
 from carbon_ingest.items.run import Run
 from carbon_ingest.items.visit import Vend, Visit
 from carbon_ingest.lake import files
+from carbon_ingest.lake.writing import Writer
 from carbon_ingest.model.checkpoint import FinishedRange, Range
 from carbon_ingest.model.connection import Ticket
 from carbon_ingest.model.observer import Observer
@@ -17,7 +18,6 @@ from carbon_ingest.origin.decode import Outgrown
 from carbon_ingest.origin.instant import instant
 from carbon_ingest.origin.read import Reader
 
-_STEP = "ranges"
 _PATIENCE_IN_LEASES = 12
 
 Scatter = Callable[[str, int, Callable[[], bool]], None]
@@ -46,18 +46,18 @@ def hand_out(run: Run, scatter: Scatter, assignment: Assignment) -> None:
 
     with run.control.transaction() as db:
         runs.forget_helpers(db, run.id)
-        runs.write_output(db, run.id, _STEP, assignment.model_dump_json())
+        runs.assign(db, run.id, assignment.model_dump_json())
     try:
         scatter(run.id, len(assignment.ranges), give_up)
     finally:
         with run.control.transaction() as db:
-            runs.write_output(db, run.id, _STEP, "")
+            runs.assign(db, run.id, "")
 
 
 def read_range(planes: Planes, vend: Vend, run_id: str, index: int) -> int:
     """Reads one range in a short transaction of its own, and returns its rows."""
     with planes.control.reading() as db:
-        if not (document := runs.read_output(db, run_id, _STEP)):
+        if not (document := runs.assignment(db, run_id)):
             return 0
         assignment = Assignment.model_validate_json(document)
         plan, span = assignment.plan, assignment.ranges[index]
@@ -71,7 +71,7 @@ def read_range(planes: Planes, vend: Vend, run_id: str, index: int) -> int:
             # A change at the origin, or a value that needs a wider type, is for the run to meet and deal with.
             if now.relation.columns != plan.relation.columns or span.leaf not in scan.leaves:
                 return 0
-            reader, writer = Reader(link, scan, layout.batch_bytes), files.Writer(layout)
+            reader, writer = Reader(link, scan, layout.batch_bytes), Writer(layout)
             try:
                 for rows in reader.rows(span, assignment.slots[span.leaf]):
                     run.pause()
@@ -91,7 +91,7 @@ def read_range(planes: Planes, vend: Vend, run_id: str, index: int) -> int:
         )
         with planes.control.transaction() as db:
             # A step can be delivered twice, or finish after the run stopped waiting for it.
-            wanted = runs.read_output(db, run_id, _STEP) == document and runs.holder(db, item.id)[0] == run_id
+            wanted = runs.assignment(db, run_id) == document and runs.holder(db, item.id)[0] == run_id
             if wanted and all(each.range != span for each in registry.finished_ranges(db, item.staging_key)):
                 registry.finish_range(db, item, layout.location, done)
                 return sum(part.rows for part in parts)

@@ -14,10 +14,10 @@ from carbon_ingest.copying.method import Method
 from carbon_ingest.copying.plan import CopyPlan
 from carbon_ingest.items.visit import Visit
 from carbon_ingest.lake.draft import Draft
-from carbon_ingest.lake.files import Writer
 from carbon_ingest.lake.keys import doom_by_key
 from carbon_ingest.lake.places import Places
 from carbon_ingest.lake.table import LakeTable
+from carbon_ingest.lake.writing import Writer
 from carbon_ingest.model.checkpoint import ITEM_BITS, POSITION, SLOT_SHIFT, FinishedRange, Part, Range
 from carbon_ingest.origin import changes, ranges
 from carbon_ingest.origin.connect import Link

@@ -15,7 +15,7 @@ from carbon_ingest.model.names import TableName, quote
 from carbon_ingest.model.relation import Column, OriginColumn, Relation
 from carbon_ingest.model.value import Value, digest
 from carbon_ingest.origin import faults, instant
-from carbon_ingest.origin.read import Scan
+from carbon_ingest.origin.scan import Scan
 
 UNPROVEN_LOOKBACK = 300
 

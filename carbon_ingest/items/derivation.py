@@ -23,6 +23,7 @@ from carbon_ingest.lake import compare, files, keys, merge
 from carbon_ingest.lake import schema as schemas
 from carbon_ingest.lake.draft import Draft
 from carbon_ingest.lake.table import Commit, LakeTable
+from carbon_ingest.lake.writing import Writer
 from carbon_ingest.model import provenance
 from carbon_ingest.model.access import Actor
 from carbon_ingest.model.checkpoint import Shape
@@ -77,7 +78,7 @@ def _drafting(run: Run, table: LakeTable, schema: Any = None) -> Iterator[Draft]
 def _fill(run: Run, draft: Draft, making: Making, columns: tuple[Column, ...]) -> Shape:
     """Puts the rows in place of all that are held, and finds their key."""
     draft.doom_held()
-    writer = files.Writer(draft.layout)
+    writer = Writer(draft.layout)
 
     def heeding() -> Iterator[pa.Table]:
         for rows in making.answer.tables:
@@ -176,7 +177,7 @@ def edit(run: Run, item: Item, answer: Answer, target: Stored, *, repeats_allowe
     assert published is not None
     shape = published.shape
     with _drafting(run, table) as draft:
-        writer = files.Writer(draft.layout)
+        writer = Writer(draft.layout)
         for rows in answer.tables:
             run.pause()
             actions = rows.column(1)

@@ -22,7 +22,7 @@ from carbon_ingest.model.relation import ROW_ID, Column, Comparison
 from carbon_ingest.origin import federated
 from carbon_ingest.origin.connect import Link
 from carbon_ingest.origin.instant import check_not_rewritten
-from carbon_ingest.origin.read import Scan
+from carbon_ingest.origin.scan import Scan
 from carbon_ingest.origin.survey import survey
 from carbon_ingest.sql.query import Bound, Query
 

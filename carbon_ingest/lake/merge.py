@@ -10,9 +10,9 @@ import pyarrow as pa
 
 from carbon_ingest.lake import files
 from carbon_ingest.lake.draft import Draft
-from carbon_ingest.lake.files import TARGET_FILE_BYTES, Writer
 from carbon_ingest.lake.partition import Partition, grouped
 from carbon_ingest.lake.spill import Spill
+from carbon_ingest.lake.writing import TARGET_FILE_BYTES, Writer, write_deletes
 from carbon_ingest.model.checkpoint import Part
 
 WORN = 0.2
@@ -72,9 +72,7 @@ def arrange(draft: Draft, pause: Callable[[], None], *, position_deletes: bool, 
     for part in alive:
         if part.path not in replaced:
             if draft.doomed.get(part.path):
-                delete_files.append(
-                    files.write_deletes(draft.layout, part, files.every_row(part) - draft.surviving(part))
-                )
+                delete_files.append(write_deletes(draft.layout, part, files.every_row(part) - draft.surviving(part)))
                 part = part.but(deletes=(delete_files[-1].path,))
             kept.append(part)
     return Contents([*kept, *written], delete_files, sum(remaining.values()))

@@ -1,70 +1,25 @@
 """Each table as an asset, downstream of what it copies or was made from."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
 from typing import Any
 
 from dagster import (
-    AssetExecutionContext,
     AssetKey,
-    AssetsDefinition,
     AssetSpec,
-    Failure,
-    MaterializeResult,
     TableColumn,
-    TableColumnConstraints,
-    TableColumnDep,
-    TableColumnLineage,
     TableSchema,
-    multi_asset,
 )
 
-from carbon_ingest.control import registry
 from carbon_ingest.control.overview import Overview
-from carbon_ingest.errors import CarbonError
-from carbon_ingest.items.planes import Planes
-from carbon_ingest.model.contract import Contract, imported_under
+from carbon_ingest.model.contract import imported_under
 from carbon_ingest.model.copy import Source
 from carbon_ingest.model.item import Item
 from carbon_ingest.model.provenance import Provenance
 from carbon_ingest.orchestration import naming
-from carbon_ingest.orchestration.attendance import RunAs
-from carbon_ingest.orchestration.statements import refresh_as_owner
+from carbon_ingest.orchestration.metadata import shape_metadata
 from carbon_ingest.sql.parser import parse_name
-
-
-def shape_metadata(item: Item, held: Sequence[Contract]) -> dict[str, Any]:
-    assert item.published is not None
-    columns = item.published.shape.columns
-    described = [
-        TableColumn(
-            each.name,
-            each.full_type,
-            each.origin.comment and naming.as_markdown(each.origin.comment),
-            TableColumnConstraints(nullable=False) if each.required else None,
-        )
-        for each in columns
-    ]
-    metadata: dict[str, Any] = {"dagster/table_name": str(item.table), "dagster/column_schema": TableSchema(described)}
-    if item.definition:
-        origin = naming.origin_key(item.workspace, item.definition.source)
-        deps = {each.name: [TableColumnDep(origin, each.name)] for each in columns}
-        metadata["dagster/column_lineage"] = TableColumnLineage(deps)
-    return metadata | ({"contract": imported_under(held)} if held else {})
-
-
-def state_metadata(item: Item) -> dict[str, Any]:
-    published = item.published
-    assert published is not None
-    return {
-        "dagster/row_count": published.rows,
-        "rows": published.rows,
-        "bytes": published.bytes,
-        # As text: the UI's JavaScript would round a 64-bit number.
-        "snapshot_id": str(published.snapshot_id),
-        "checkpoint": published.checkpoint.model_dump(mode="json") if published.checkpoint else {},
-    }
 
 
 def _source(origin: Provenance) -> Source:
@@ -140,33 +95,3 @@ def _summary(item: Item) -> str:
     if item.definition:
         return f"{'A copy' if item.is_copy else 'The columns'} of {item.definition.source}."
     return f"Written by {item.writer.consumer}." if item.writer else "Made by SQL."
-
-
-def materializer(
-    planes: Planes, run_as: RunAs, items: dict[AssetKey, Item], specs: list[AssetSpec]
-) -> AssetsDefinition:
-    """Materialize in the UI runs Dagster's own asset job. That refreshes through the door, so there is still one engine."""
-
-    @multi_asset(specs=specs, can_subset=True)
-    def refresh_tables(context: AssetExecutionContext) -> Iterator[MaterializeResult[None]]:
-        selected = context.selected_asset_keys
-        upstream = {
-            spec.key: {each.asset_key for each in spec.deps} & selected for spec in specs if spec.key in selected
-        }
-        failures: dict[AssetKey, str] = {}
-        for key in TopologicalSorter(upstream).static_order():
-            if upstream[key] & failures.keys():
-                failures[key] = "It was left as it is, since an input failed."
-                continue
-            try:
-                run_id = refresh_as_owner(planes, run_as, items[key].id, context.op_execution_context)
-            except CarbonError as error:
-                failures[key] = error.public
-                continue
-            with planes.control.reading() as db:
-                metadata = state_metadata(registry.item(db, items[key].id)) | {"run_id": run_id}
-            yield MaterializeResult(asset_key=key, metadata=metadata)
-        if failures:
-            raise Failure("\n".join(f"{items[key].table}: {why}" for key, why in failures.items()), allow_retries=False)
-
-    return refresh_tables

@@ -17,7 +17,7 @@ from carbon_ingest.model.contract import Contract
 from carbon_ingest.model.item import Item
 from carbon_ingest.model.names import TableName
 from carbon_ingest.orchestration import naming
-from carbon_ingest.orchestration.assets import shape_metadata, state_metadata
+from carbon_ingest.orchestration.metadata import shape_metadata, state_metadata
 from carbon_ingest.orchestration.resources import ItemDescriptorResource
 
 Event = AssetMaterialization | AssetObservation

@@ -12,6 +12,7 @@ from carbon_ingest.orchestration.attendance import SECURABLE_TAG, Attendance, Ru
 from carbon_ingest.orchestration.checks import checks
 from carbon_ingest.orchestration.discovery import discovery_job
 from carbon_ingest.orchestration.jobs import IN_PROCESS, copy_job, job_resources
+from carbon_ingest.orchestration.materialize import materializer
 from carbon_ingest.orchestration.schedules import schedule_of
 from carbon_ingest.orchestration.sensors import sensors
 
@@ -53,9 +54,7 @@ def build_definitions(planes: Planes, run_as: RunAs) -> Definitions:
         *(each for each in specs.values() if each.key not in refreshable),
     ]
     if refreshable:
-        definitions.append(
-            assets.materializer(planes, run_as, refreshable, [specs[each.id] for each in refreshable.values()])
-        )
+        definitions.append(materializer(planes, run_as, refreshable, [specs[each.id] for each in refreshable.values()]))
     discovery = discovery_job(planes, run_as)
     return Definitions(
         assets=definitions,

@@ -8,7 +8,7 @@ from psycopg import sql
 from carbon_ingest.model.checkpoint import Mark
 from carbon_ingest.model.relation import Leaf, OriginColumn
 from carbon_ingest.origin.connect import APPLICATION_NAME, Link
-from carbon_ingest.origin.read import Condition, Scan
+from carbon_ingest.origin.scan import Condition, Scan
 
 XID_REACH = 2**31 - 100_000_000
 """How far back a row's 32-bit `xmin` can be compared with a horizon."""

@@ -84,7 +84,6 @@ class Link:
             failure = connect_error(error, credential)
         else:
             self._busy = threading.RLock()
-            self._ended = threading.Event()
             self._used_at = time.monotonic()
             self.severed = False
             return
@@ -112,7 +111,7 @@ class Link:
     @contextmanager
     def transaction(self, first: Query = _NOTHING, *, row_security: bool = False) -> Iterator[None]:
         """`first` runs before the snapshot is taken. Without `row_security`, a policy that would apply is an error."""
-        self._ended = ended = threading.Event()
+        ended = threading.Event()
         try:
             with self._talking():
                 cursor = self._db.execute(_BEGIN.format(first=first, row_security=sql.Literal(row_security)))

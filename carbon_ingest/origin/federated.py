@@ -10,7 +10,7 @@ from carbon_ingest.model.relation import Column, OriginColumn, Relation
 from carbon_ingest.origin import streamed, types
 from carbon_ingest.origin.connect import Link, joined
 from carbon_ingest.origin.decode import Decoder
-from carbon_ingest.origin.read import Scan
+from carbon_ingest.origin.scan import Scan
 
 # A query is the origin's to plan, unlike the small statements of a copy.
 FREELY = sql.SQL("SET LOCAL max_parallel_workers_per_gather TO DEFAULT; SET LOCAL jit TO DEFAULT")

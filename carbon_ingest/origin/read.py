@@ -1,7 +1,6 @@
 """Reads rows of one relation as Arrow tables of bounded size, by whichever transport suits each few pages."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 from typing import TypeVar
@@ -10,18 +9,16 @@ import numpy as np
 import pyarrow as pa
 from psycopg import sql
 
-from carbon_ingest.model.arrow import arrow_schema
 from carbon_ingest.model.checkpoint import ITEM_BITS, POSITION, Range
-from carbon_ingest.model.copy import Predicate
-from carbon_ingest.model.relation import Column, Leaf, Relation
 from carbon_ingest.origin import packed, streamed, wire
 from carbon_ingest.origin.connect import Link, joined
 from carbon_ingest.origin.decode import Decoder
 from carbon_ingest.origin.faults import TimedOut
-from carbon_ingest.origin.types import value_sql, wire_width
+from carbon_ingest.origin.scan import Condition, Scan, tid
+from carbon_ingest.origin.types import wire_width
 
 T = TypeVar("T")
-Condition = sql.Composable
+
 
 PAGE_BYTES = 8192
 _FIRST_STRIDE = 64
@@ -29,83 +26,6 @@ _MAX_STRIDE = 16384
 _MAX_NAMED_ROWS = 20_000
 # Beyond this the origin's buffers for one step leave its cache, and go back to the system between steps.
 _STEP_BYTES = 1 << 20
-_IN_STEP = sql.SQL('ctid >= "carbon step".first AND ctid < "carbon step".beyond')
-
-
-def _tid(page: int, item: int = 0) -> str:
-    return f"({page},{item})"
-
-
-@dataclass(frozen=True)
-class Scan:
-    """What is read. It builds the SQL, so EXPLAIN shows what a run sends."""
-
-    relation: Relation
-    columns: tuple[Column, ...]
-    predicate: Predicate | None = None
-    key: tuple[str, ...] = ()
-
-    @cached_property
-    def leaves(self) -> dict[str, Leaf]:
-        return {leaf.identity: leaf for leaf in self.relation.leaves}
-
-    @cached_property
-    def arrow(self) -> pa.Schema:
-        return arrow_schema(self.columns)
-
-    @cached_property
-    def values(self) -> list[sql.Composed]:
-        return [value_sql(column) for column in self.columns]
-
-    def select(
-        self, targets: sql.Composable, conditions: Sequence[Condition] = (), pages: Range | None = None
-    ) -> sql.Composed:
-        if pages is None:
-            return self._select(targets, conditions, None)
-        bounds = sql.SQL("ctid >= {}::tid AND ctid < {}::tid").format(_tid(pages.start), _tid(pages.end))
-        return self._select(targets, [bounds, *conditions], self.leaves[pages.leaf])
-
-    def stepping(self, targets: sql.Composable, conditions: Sequence[Condition], steps: list[Range]) -> sql.Composed:
-        """One row of aggregates for each step, in order. The origin plans it once, and works on while we decode."""
-        if len(steps) == 1:
-            return self.select(targets, conditions, steps[0])
-        return sql.SQL(
-            """SELECT packed.* FROM unnest({}::tid[], {}::tid[]) AS "carbon step" (first, beyond), LATERAL ({}) AS packed"""
-        ).format(
-            [_tid(step.start) for step in steps],
-            [_tid(step.end) for step in steps],
-            self._select(targets, [_IN_STEP, *conditions], self.leaves[steps[0].leaf]),
-        )
-
-    def takes_steps(self, pages: Range) -> bool:
-        """Not knowing a step's size, the planner might answer a filter from an index, once for every step."""
-        return self.leaves[pages.leaf].direct and not self.predicate and not self.relation.row_security
-
-    def _select(self, targets: sql.Composable, conditions: Sequence[Condition], leaf: Leaf | None) -> sql.Composed:
-        relation, conditions = self.relation, list(conditions)
-        source = sql.SQL("{}").format(sql.Identifier(relation.schema_name, relation.name))
-        if leaf and leaf.direct:
-            names = (sql.Identifier(leaf.schema_name, leaf.name), sql.Identifier(relation.name))
-            source = sql.SQL("ONLY {} AS {}").format(*names)
-        elif leaf:
-            # The partition's constraint, in the origin's own words, lets the planner skip the other partitions.
-            conditions += [sql.SQL("tableoid = {}").format(leaf.oid), sql.SQL(leaf.constraint or "true")]
-        if self.predicate:
-            conditions.append(sql.SQL(self.predicate.sql))
-        where = joined([sql.SQL("({})").format(each) for each in conditions], " AND ")
-        return sql.SQL("SELECT {} FROM {} WHERE {}" if conditions else "SELECT {} FROM {}{}").format(
-            targets, source, where
-        )
-
-    def text(self, conditions: Sequence[Condition] = (), pages: Range | None = None) -> str:
-        is_packed = pages is not None and self.relation.range_scans
-        return self.select(
-            packed.Packer(self.columns).targets if is_packed else joined(self.values), conditions, pages
-        ).as_string()
-
-    def check(self, link: Link) -> None:
-        """Has the origin parse and plan the read, so that a bad predicate fails before anything is created."""
-        link.binary_row(sql.SQL("SELECT count(*) FROM ({} LIMIT 0) AS none").format(self.select(sql.SQL(""))))
 
 
 class Pager:
@@ -219,7 +139,7 @@ class Reader:
         for pages in left.steps:
             yield from self._stream(pages, conditions)
         for start in range(0, len(left.rows), _MAX_NAMED_ROWS):
-            tids = [_tid(*divmod(each, 1 << ITEM_BITS)) for each in left.rows[start : start + _MAX_NAMED_ROWS]]
+            tids = [tid(*divmod(each, 1 << ITEM_BITS)) for each in left.rows[start : start + _MAX_NAMED_ROWS]]
             yield from self._stream(span, [sql.SQL("ctid = ANY({}::tid[])").format(tids)])
 
     def _stream(self, pages: Range, conditions: Sequence[Condition]) -> Iterator[list[pa.Array]]:

@@ -7,7 +7,8 @@ import pyarrow.compute as pc
 from carbon_ingest.model.relation import Column
 from carbon_ingest.origin import finish, ranges, types
 from carbon_ingest.origin.connect import Link
-from carbon_ingest.origin.read import Reader, Scan
+from carbon_ingest.origin.read import Reader
+from carbon_ingest.origin.scan import Scan
 
 
 def survey(link: Link, scan: Scan, batch_bytes: int) -> dict[str, Column]:

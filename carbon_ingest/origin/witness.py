@@ -20,7 +20,8 @@ from carbon_ingest.model.checkpoint import Range
 from carbon_ingest.model.relation import Column
 from carbon_ingest.origin.changes import written_since
 from carbon_ingest.origin.connect import Link, joined
-from carbon_ingest.origin.read import Pager, Scan
+from carbon_ingest.origin.read import Pager
+from carbon_ingest.origin.scan import Scan
 from carbon_ingest.origin.types import value_sql
 
 T = TypeVar("T")

@@ -11,6 +11,7 @@ from carbon_ingest.model.access import GRANTABLE, SECURABLE_KINDS, Kind, Privile
 from carbon_ingest.model.connection import ConnectionOptions
 from carbon_ingest.model.contract import ContractLabels, ContractOptions
 from carbon_ingest.model.copy import Partitioning, Schedule
+from carbon_ingest.sql import trees
 from carbon_ingest.sql.cursor import Cursor, NoMatch, suggestion
 from carbon_ingest.sql.options import copy_options, options_of
 from carbon_ingest.sql.statements import Name, SecurableName
@@ -101,12 +102,10 @@ def schedule(cursor: Cursor) -> Schedule:
     return Schedule(cron=" ".join(fields), time_zone=zone)
 
 
-def _rest(cursor: Cursor, check: str) -> str:
-    from carbon_ingest.sql import trees
-
+def _rest(cursor: Cursor, check: Callable[[str, int, int], None]) -> str:
     start, end = cursor.tokens[cursor.index].start, cursor.tokens[-1].end
     cursor.index = len(cursor.tokens)
-    getattr(trees, check)(cursor.text, start, end)
+    check(cursor.text, start, end)
     return cursor.text[start:end]
 
 
@@ -124,13 +123,13 @@ def query(cursor: Cursor) -> str:
     """The rest of the statement, which must be a query."""
     if _verb(cursor) not in ("select", "with", "("):
         cursor.fail("SELECT")
-    return _rest(cursor, "check_query")
+    return _rest(cursor, trees.check_query)
 
 
 def change(cursor: Cursor) -> str:
     if _verb(cursor) not in _CHANGES:
         cursor.fail(*map(str.upper, _CHANGES))
-    return _rest(cursor, "check_change")
+    return _rest(cursor, trees.check_change)
 
 
 SLOTS: dict[str, Callable[[Cursor], Any]] = {

@@ -10,7 +10,7 @@ from carbon_ingest.copying.drift import no_such_column
 from carbon_ingest.copying.plan import Target
 from carbon_ingest.copying.verify import verify
 from carbon_ingest.door.handlers import queries
-from carbon_ingest.door.handlers.copies import checked, copy_query
+from carbon_ingest.door.orders import checked, copy_query
 from carbon_ingest.door.session import Session
 from carbon_ingest.errors import RefusedError
 from carbon_ingest.items.descriptor import provenance_of

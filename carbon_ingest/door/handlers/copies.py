@@ -1,40 +1,19 @@
-"""Turns the statements that copy and refresh into orders, and runs or explains them."""
+"""Runs or explains the statements that copy and refresh."""
 
-from typing import Any
-
-from carbon_ingest.control import access, contracts, foreign, registry, securables
+from carbon_ingest.control import access, contracts, registry
 from carbon_ingest.control.database import Db
 from carbon_ingest.copying import explain as explaining
 from carbon_ingest.copying.rights import Rights, rights_of
 from carbon_ingest.copying.steps import CopyRun
 from carbon_ingest.door.handlers import derivations, queries
+from carbon_ingest.door.orders import checked, is_computed, order_of
 from carbon_ingest.door.session import Session
-from carbon_ingest.errors import CarbonError, RefusedError, UsageError
-from carbon_ingest.items.inputs import gate_of
+from carbon_ingest.errors import CarbonError
 from carbon_ingest.items.run import Run
-from carbon_ingest.model.access import Kind, Privilege
-from carbon_ingest.model.copy import CopyDefinition, CopyOptions, Order, Schedule, SchemaCopy, Selection, Source
-from carbon_ingest.model.names import check_schema_name, schema_name, table_name
+from carbon_ingest.model.access import Privilege
+from carbon_ingest.model.copy import Order
 from carbon_ingest.model.result import RUN_COLUMNS, Result
-from carbon_ingest.sql import pushdown
 from carbon_ingest.sql import statements as s
-
-
-def source_of(session: Session, name: s.Name) -> Source:
-    with session.control.reading() as db:
-        if (gate := gate_of(db, session.actor, name)) is None:
-            raise _not_a_copy()
-        connection, _ = foreign.way_to(db, session.actor, gate)
-    source = Source(connection_id=connection.id, connection=name[0], schema_name=name[1], table=name[2])
-    return source.but(foreign_table_id=gate.id) if gate.is_foreign else source
-
-
-def _is_computed(session: Session, statement: s.CreateTableAs | s.CreateTableLike) -> bool:
-    """A copy and the warehouse's own statement have one shape. Only what its source's first part names tells them apart."""
-    if isinstance(statement, s.CreateTableLike):
-        return not session.connection_in(statement.source, 3)
-    found = pushdown.as_copy(statement.query)
-    return not (found and session.connection_in(found.source, 3)) or _reads_warehouse(session, found)
 
 
 def _query_of(session: Session, statement: s.Refresh) -> str | None:
@@ -45,91 +24,6 @@ def _query_of(session: Session, statement: s.Refresh) -> str | None:
         table, item = registry.live(db, session.actor, session.table(statement.name), "REFRESH")
         access.check(db, session.actor, Privilege.MODIFY, table, "REFRESH")
     return item.derivation.query if item.derivation else None
-
-
-def _reads_warehouse(session: Session, query: pushdown.CopyQuery) -> bool:
-    """In a subquery, a name with no connection is the warehouse's if it has such a table, and otherwise the origin's."""
-    with session.control.reading() as db:
-        for name in map(table_name, query.unqualified):
-            schema = securables.find(db, session.actor.workspace, Kind.SCHEMA, name.schema_name)
-            if schema and securables.find(db, schema, Kind.TABLE, name.name):
-                return True
-    return False
-
-
-def copy_query(session: Session, query: str) -> tuple[Source, Selection]:
-    if (found := pushdown.as_copy(query)) and not _reads_warehouse(session, found):
-        return source_of(session, found.source), found.selection
-    raise _not_a_copy()
-
-
-def _not_a_copy() -> RefusedError:
-    return RefusedError(
-        "A copy reads plain columns of one relation at an origin.",
-        "Write SELECT { * [EXCEPT (...)] | column, ... } FROM connection.schema.table [WHERE ...].",
-    )
-
-
-def checked(schedule: Schedule | None) -> Schedule | None:
-    if schedule:
-        from carbon_ingest.orchestration.schedules import check_schedule
-
-        check_schedule(schedule)
-    return schedule
-
-
-def order_of(session: Session, statement: s.Statement) -> Order:
-    actor = session.actor
-    who: dict[str, Any] = {"workspace": actor.workspace.name, "principal": actor.name, "via": actor.via}
-    if isinstance(statement, s.Refresh):
-        if statement.whole_schema:
-            return Order(**who, schema_name=schema_name(statement.name), full=statement.full)
-        name = session.table(statement.name)
-        return Order(**who, schema_name=name.schema_name, table=name.name, full=statement.full)
-    if not isinstance(statement, s.CopySchema | s.CreateTableAs | s.CreateTableLike):
-        raise RefusedError("EXPLAIN shows the plan of a copy, a refresh or a query. This statement has none.")
-    options, who["if_not_exists"] = CopyOptions(**statement.options), statement.if_not_exists
-    if isinstance(statement, s.CopySchema):
-        check_schema_name(schema_name(statement.name))
-        return Order(
-            **who, schema_name=schema_name(statement.name), schema_copy=_schema_copy(session, statement, options)
-        )
-    if isinstance(statement, s.CreateTableLike):
-        if idle := set(statement.options) - {"columns", "position_deletes", "keep_snapshots", "contract"}:
-            raise RefusedError(f"LIKE reads no rows, so {', '.join(sorted(idle))} would have no effect.", "Remove it.")
-        source, selection = source_of(session, statement.source), Selection()
-    else:
-        source, selection = copy_query(session, statement.query)
-        who["schedule"] = checked(statement.schedule)
-    definition = CopyDefinition(
-        source=source,
-        selection=selection,
-        options=options,
-        partitioning=statement.partitioning,
-        shape_only=isinstance(statement, s.CreateTableLike),
-    )
-    name = session.table(statement.name)
-    return Order(**who, schema_name=name.schema_name, table=name.name, definition=definition)
-
-
-def _schema_copy(session: Session, statement: s.CopySchema, options: CopyOptions) -> SchemaCopy:
-    if len(statement.source) != 2:
-        raise UsageError("COPY OF takes connection.schema.")
-    if options.columns or options.key:
-        raise RefusedError(
-            "A key or a column's option belongs to one table.", "Set it there, with ALTER TABLE ... SET."
-        )
-    with session.control.reading() as db:
-        connection = securables.get(db, session.actor.workspace, Kind.CONNECTION, statement.source[0])
-    return SchemaCopy(
-        connection_id=connection.id,
-        connection=connection.name,
-        schema_name=statement.source[1],
-        include=statement.include,
-        exclude=statement.exclude,
-        options=options,
-        schedule=checked(statement.schedule),
-    )
 
 
 def _may_see_rows(db: Db, session: Session, order: Order, rights: Rights) -> bool:
@@ -145,7 +39,7 @@ def _may_see_rows(db: Db, session: Session, order: Order, rights: Rights) -> boo
 
 
 def run(session: Session, statement: s.Statement) -> Result:
-    if isinstance(statement, s.CreateTableAs | s.CreateTableLike) and _is_computed(session, statement):
+    if isinstance(statement, s.CreateTableAs | s.CreateTableLike) and is_computed(session, statement):
         return derivations.create(session, statement, checked(getattr(statement, "schedule", None)))
     if isinstance(statement, s.Refresh) and _query_of(session, statement):
         return derivations.refresh(session, session.table(statement.name), full=statement.full)
@@ -183,7 +77,7 @@ def run(session: Session, statement: s.Statement) -> Result:
 
 def explain(session: Session, statement: s.Explain) -> Result:
     inner = statement.statement
-    if isinstance(inner, s.Select) or (isinstance(inner, s.CreateTableAs) and _is_computed(session, inner)):
+    if isinstance(inner, s.Select) or (isinstance(inner, s.CreateTableAs) and is_computed(session, inner)):
         return queries.explain(session, inner.query)
     if isinstance(inner, s.Refresh) and (query := _query_of(session, inner)):
         return queries.explain(session, query)

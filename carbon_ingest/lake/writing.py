@@ -1,0 +1,143 @@
+"""Writes Parquet files: rows, their positions at the origin, and position deletes."""
+
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from pyroaring import BitMap
+
+from carbon_ingest.lake import stats
+from carbon_ingest.lake.files import Layout, positions_path, row_numbers
+from carbon_ingest.lake.schema import FIELD_ID
+from carbon_ingest.model.ahead import mapped_ahead
+from carbon_ingest.model.arrow import few_valued
+from carbon_ingest.model.checkpoint import POSITION, ColumnStats, Part
+
+TARGET_FILE_BYTES = 128 << 20
+DELETED_PATH_ID, DELETED_ROW_ID = 2147483546, 2147483545
+
+_POSITIONS = pa.schema([pa.field("position", pa.int64(), nullable=False)])
+_DELETES = pa.schema(
+    [
+        pa.field("file_path", pa.string(), nullable=False, metadata={FIELD_ID: str(DELETED_PATH_ID)}),
+        pa.field("pos", pa.int64(), nullable=False, metadata={FIELD_ID: str(DELETED_ROW_ID)}),
+    ]
+)
+
+
+class Writer:
+    """Takes tables in the layout's form, and closes each file at the target size."""
+
+    def __init__(self, layout: Layout, partition: tuple[object, ...] | None = None) -> None:
+        self.layout = layout
+        self.partition = partition if layout.is_partitioned else ()
+        self._parts: list[Part] = []
+        self._waiting: list[pa.Table] = []
+        self._waiting_bytes = 0
+        self._file: _File | None = None
+
+    def write(self, table: pa.Table) -> None:
+        if table.num_rows:
+            self._waiting.append(table if self.layout.with_positions else table.select(range(len(self.layout.arrow))))
+            self._waiting_bytes += table.nbytes
+        if self._waiting_bytes >= 2 * self.layout.batch_bytes:
+            self._flush()
+
+    def write_all(self, tables: Iterable[pa.Table], *, beside: bool) -> None:
+        """With `beside`, each table is encoded on another thread while the next is produced."""
+        for _ in mapped_ahead(self.write, tables, 1) if beside else map(self.write, tables):
+            pass
+
+    def close(self) -> list[Part]:
+        self._flush()
+        if self._file:
+            self._parts.append(self._file.close(self.partition))
+        parts, self._parts, self._file = self._parts, [], None
+        return parts
+
+    def _flush(self) -> None:
+        if not self._waiting:
+            return
+        group = pa.concat_tables(self._waiting)
+        self._waiting, self._waiting_bytes = [], 0
+        self._file = self._file or _File(self.layout, group)
+        if self._file.write(group) >= TARGET_FILE_BYTES:
+            self._parts.append(self._file.close(self.partition))
+            self._file = None
+
+
+class _File:
+    def __init__(self, layout: Layout, first: pa.Table) -> None:
+        self.layout, self.path = layout, layout.new_path()
+        self._nans: Counter[int] = Counter()
+        self._open = ExitStack()
+        self._sink = self._open.enter_context(layout.io.new_output(self.path).create(overwrite=True))
+        self._rows = pq.ParquetWriter(
+            self._sink,
+            layout.stored,
+            compression="zstd",
+            use_dictionary=few_valued(first.select(range(len(layout.arrow)))),
+            store_decimal_as_integer=True,
+            store_schema=False,
+            write_batch_size=max(1, min(4096, first.num_rows * (1 << 20) // max(first.nbytes, 1))),
+        )
+        self._positions = None
+        if layout.with_positions:
+            sink = self._open.enter_context(layout.io.new_output(positions_path(self.path)).create(overwrite=True))
+            self._positions = self._open.enter_context(_number_writer(sink, _POSITIONS))
+
+    def write(self, group: pa.Table) -> int:
+        stored = self.layout.stored
+        columns = [_as_stored(group.column(index), field.type) for index, field in enumerate(stored)]
+        self._rows.write_table(pa.Table.from_arrays(columns, schema=stored), row_group_size=group.num_rows)
+        for index, column in enumerate(columns):
+            if pa.types.is_floating(column.type):
+                self._nans[index] += pc.sum(pc.is_nan(column), min_count=0).as_py()
+        if self._positions:
+            self._positions.write_table(pa.Table.from_arrays([group[POSITION]], schema=_POSITIONS))
+        return int(self._sink.tell())
+
+    def close(self, partition: tuple[object, ...] | None) -> Part:
+        with self._open:
+            self._rows.close()
+            footer, size = self._rows.writer.metadata, self._sink.tell()
+        return Part(
+            path=self.path,
+            rows=footer.num_rows,
+            size=size,
+            partition=partition,
+            stats=stats.from_footer(footer, self.layout.schema, self._nans),
+            splits=stats.split_offsets(footer),
+        )
+
+
+def _as_stored(column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
+    return column.cast(kind) if pa.types.is_list(kind) or column.type != kind else column
+
+
+def _number_writer(sink: Any, schema: pa.Schema) -> pq.ParquetWriter:
+    """For files whose last column is a run of ascending numbers."""
+    *others, numbers = schema.names
+    encoding = {numbers: "DELTA_BINARY_PACKED"} if not others else None
+    return pq.ParquetWriter(
+        sink, schema, compression="zstd", use_dictionary=others, column_encoding=encoding, store_schema=False
+    )
+
+
+def write_deletes(layout: Layout, target: Part, rows: BitMap) -> Part:
+    """One delete file for one data file. Its bounds name that file, so readers open it for no other."""
+    path = layout.new_path("-deletes")
+    with layout.io.new_output(path).create(overwrite=True) as sink:
+        with _number_writer(sink, _DELETES) as writer:
+            numbers = row_numbers(rows)
+            for start in range(0, len(numbers), 100_000):
+                piece = numbers[start : start + 100_000].astype(np.int64)
+                writer.write_table(pa.Table.from_arrays([pa.repeat(target.path, len(piece)), piece], schema=_DELETES))
+        size = sink.tell()
+    named = ColumnStats(size=0, nulls=0, lower=target.path.encode(), upper=target.path.encode())
+    return Part(path=path, rows=len(rows), size=size, partition=target.partition, stats={DELETED_PATH_ID: named})

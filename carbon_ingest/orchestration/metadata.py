@@ -1,0 +1,49 @@
+"""What Dagster shows about a table."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from dagster import (
+    TableColumn,
+    TableColumnConstraints,
+    TableColumnDep,
+    TableColumnLineage,
+    TableSchema,
+)
+
+from carbon_ingest.model.contract import Contract, imported_under
+from carbon_ingest.model.item import Item
+from carbon_ingest.orchestration import naming
+
+
+def shape_metadata(item: Item, held: Sequence[Contract]) -> dict[str, Any]:
+    assert item.published is not None
+    columns = item.published.shape.columns
+    described = [
+        TableColumn(
+            each.name,
+            each.full_type,
+            each.origin.comment and naming.as_markdown(each.origin.comment),
+            TableColumnConstraints(nullable=False) if each.required else None,
+        )
+        for each in columns
+    ]
+    metadata: dict[str, Any] = {"dagster/table_name": str(item.table), "dagster/column_schema": TableSchema(described)}
+    if item.definition:
+        origin = naming.origin_key(item.workspace, item.definition.source)
+        deps = {each.name: [TableColumnDep(origin, each.name)] for each in columns}
+        metadata["dagster/column_lineage"] = TableColumnLineage(deps)
+    return metadata | ({"contract": imported_under(held)} if held else {})
+
+
+def state_metadata(item: Item) -> dict[str, Any]:
+    published = item.published
+    assert published is not None
+    return {
+        "dagster/row_count": published.rows,
+        "rows": published.rows,
+        "bytes": published.bytes,
+        # As text: the UI's JavaScript would round a 64-bit number.
+        "snapshot_id": str(published.snapshot_id),
+        "checkpoint": published.checkpoint.model_dump(mode="json") if published.checkpoint else {},
+    }
