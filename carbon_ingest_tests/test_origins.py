@@ -165,6 +165,31 @@ def test_only_the_steps_that_cannot_be_packed_are_streamed(shop, monkeypatch):
     assert shop.one("VERIFY TABLE t")["status"] == "equal"
 
 
+def test_compressed_values_after_empty_pages_come_in_bounded_batches(shop, monkeypatch):
+    from carbon_ingest.lake.writing import Writer
+
+    shop.origin("""CREATE TABLE step AS SELECT i, NULL::text AS s FROM generate_series(1, 200000) i;
+        INSERT INTO step SELECT -i, repeat('a', 4000) FROM generate_series(1, 25000) i; DELETE FROM step WHERE i > 0""")
+    write, sizes = Writer.write, []
+    monkeypatch.setattr(Writer, "write", lambda writer, table: sizes.append(table.nbytes) or write(writer, table))
+    shop.sql("CREATE TABLE t AS SELECT * FROM shop.public.step; VERIFY TABLE t")
+    assert sum(sizes) > 100e6 and max(sizes) < 11e6
+
+
+@pytest.mark.slow
+def test_slow_storage_neither_idles_the_origin_out_nor_counts_a_value_twice(shop):
+    shop.origin("""CREATE TABLE t AS SELECT md5(i::text) AS s, CASE WHEN i % 500 = 0 THEN date 'infinity' END AS d
+        FROM generate_series(1, 500000) i""")
+    role = shop.add_login("GRANT SELECT ON t TO {role}")
+    copy = "DROP TABLE IF EXISTS t; CREATE TABLE t WITH (readers = 1, on_unrepresentable = 'null') AS SELECT * FROM few.public.t"
+    shop.on_progress = lambda _, observer: observer.pause(0.45)
+    for setting in ("idle_in_transaction_session_timeout", "statement_timeout"):
+        shop.origin(f"ALTER ROLE {role} RESET ALL; ALTER ROLE {role} SET {setting} = '400ms'")
+        shop.notices.clear()
+        shop.sql(copy)
+        assert shop.said("1,000 unrepresentable") and not shop.said("Trying again")
+
+
 def test_the_environment_and_the_process_lend_no_identity(shop, monkeypatch, tmp_path):
     passfile = tmp_path / "pgpass"
     passfile.write_text(f"*:*:*:*:{shop.server.password}\n")

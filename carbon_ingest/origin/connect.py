@@ -86,6 +86,8 @@ class Link:
             self._busy = threading.RLock()
             self._used_at = time.monotonic()
             self.severed = False
+            self.is_hurried = False
+            """The origin ends a transaction that idles for under a minute."""
             return
         # Raised out here so that it does not chain to the driver's error, which holds the connection's parameters.
         raise failure
@@ -120,6 +122,7 @@ class Link:
                 limit = cursor.fetchall()[0][1]
             unit = limit.lstrip("0123456789")
             patience = int(limit.removesuffix(unit)) * _UNITS[unit] if unit in _UNITS else 3
+            self.is_hurried = unit in _UNITS
             threading.Thread(target=self._keep_alive, args=(min(patience / 3, 1), ended), daemon=True).start()
             yield
         finally:

@@ -20,7 +20,8 @@ from carbon_ingest.origin import streamed, wire
 from carbon_ingest.origin.connect import Link, joined
 from carbon_ingest.origin.types import RULES, value_sql, wire_width
 
-LARGE_VALUE = 4096
+LARGE_VALUE = 1500
+"""PostgreSQL compresses or moves a value this small only in a row that stays large, so a page holds few of them."""
 
 _MAX_LESSONS = 3
 _NULL_FIXED = bytes(range(0x81, 0x91))
@@ -41,7 +42,7 @@ def _is_small(column: Column) -> sql.Composed | None:
     """A test that reads no TOASTed value. None if the type says that it is."""
     origin, name = column.origin, sql.Identifier(column.name)
     plain = not origin.is_array
-    declared_short = origin.base in ("varchar", "bpchar") and 0 <= origin.modifier <= LARGE_VALUE // 16
+    declared_short = origin.base in ("varchar", "bpchar") and 0 <= origin.modifier <= LARGE_VALUE // 4
     if origin.fixed_size or (plain and (declared_short or origin.base == "numeric")):
         return None
     if plain and origin.base in ("text", "varchar", "bpchar", "bytea"):
@@ -73,7 +74,7 @@ class Unpacked:
     """What is left to stream."""
 
     steps: list[Range] = field(default_factory=list)
-    rows: list[int] = field(default_factory=list)
+    rows: list[pa.Array] = field(default_factory=list)
     """Their positions."""
 
 
@@ -103,7 +104,9 @@ class Packer:
         left = Unpacked(steps)
         while left.steps:
             asked, left.steps, uncounted = left.steps, [], set[str]()
-            for batch in _batches(streamed.rows(link, query(self.targets, asked), batch_bytes), asked):
+            batches = _batches(streamed.rows(link, query(self.targets, asked), batch_bytes), asked)
+            # A lone step's statement is ended at once, so that the link can be kept alive meanwhile.
+            for batch in batches if len(asked) > 1 else list(batches):
                 arrays, disagreeing = self._unpack(batch)
                 uncounted |= disagreeing - self._counted
                 # With no lesson to learn, the fault is an imitation, and most of the steps will be free of it.
@@ -127,7 +130,7 @@ class Packer:
             large |= pc.equal(arrays[index], _LARGE).fill_null(False).to_numpy(zero_copy_only=False)
         if not large.any():
             return arrays
-        left.rows += wire.positions(arrays[-1].filter(large), 0).to_pylist()
+        left.rows.append(wire.positions(arrays[-1].filter(large), 0))
         small = pa.array(~large)
         return [each.filter(small) for each in arrays]
 

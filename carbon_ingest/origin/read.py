@@ -1,5 +1,6 @@
 """Reads rows of one relation as Arrow tables of bounded size, by whichever transport suits each few pages."""
 
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import pairwise
@@ -21,6 +22,7 @@ T = TypeVar("T")
 
 
 PAGE_BYTES = 8192
+_FEWEST_PAGES = 8
 _FIRST_STRIDE = 64
 _MAX_STRIDE = 16384
 _MAX_NAMED_ROWS = 20_000
@@ -29,7 +31,7 @@ _STEP_BYTES = 1 << 20
 
 
 class Pager:
-    """Walks a range a few pages a statement, halving them whenever the origin's statement_timeout strikes."""
+    """Walks a range a few pages a statement, fewer whenever the origin's statement_timeout strikes."""
 
     def __init__(self, link: Link, scan: Scan, stride: int) -> None:
         self.link, self.scan = link, scan
@@ -86,23 +88,33 @@ class Reader:
     def rows(self, pages: Range, slot: int, *conditions: Condition) -> Iterator[pa.Table]:
         """The rows in a range, with their positions as the last column."""
         cut_short: list[pa.Array] = []
+        # Once a long statement's end is on its way the origin idles, and nothing can be sent to keep it waiting.
+        stepping = self.scan.takes_steps(pages) and not self.link.is_hurried
+        if not stepping:
+            self._pager.stride = self._step
 
         def ask(span: Range) -> Iterator[pa.Table]:
             given, size = [], 0
+            stored = min(span.end, self.scan.leaves[span.leaf].pages) - span.start
             try:
                 for *raws, tids in self._fetch(span, conditions):
-                    table = self.decoder.table(raws, wire.positions(tids, slot))
-                    size += table.nbytes
+                    positions = wire.positions(tids, slot)
                     if cut_short:
-                        # A stream that timed out had already delivered these.
-                        table = table.filter(~np.isin(table[POSITION], pa.concat_arrays(cut_short)))
+                        # A statement that timed out had already delivered these.
+                        new = pa.array(~np.isin(positions, pa.concat_arrays(cut_short)))
+                        *raws, positions = (each.filter(new) for each in (*raws, positions))
+                    table = self.decoder.table(raws, positions)
+                    size += table.nbytes
                     if self.scan.relation.range_scans:
-                        given.extend(table[POSITION].chunks)
+                        given.append(positions)
                     yield table
             except TimedOut:
                 cut_short.extend(given)
+                if stored < _FEWEST_PAGES:
+                    # It is the planning of the packed statement that takes too long.
+                    self._streaming = sys.maxsize
                 raise
-            self._fit(span, size)
+            self._fit(stored, size, stepping=stepping)
 
         return self._pager.walk(pages, ask)
 
@@ -116,12 +128,11 @@ class Reader:
         counts = list(self._counter.walk(pages, ask))
         return sum(each[0] for each in counts), sum(each[1] for each in counts)
 
-    def _fit(self, span: Range, size: int) -> None:
+    def _fit(self, pages: int, size: int, *, stepping: bool) -> None:
         """Sizes the next steps by what these pages held. A statement grows slowly, since it may have to be repeated."""
-        stepping = self.scan.takes_steps(span)
         room = min(self.batch_bytes, _STEP_BYTES) if stepping else self.batch_bytes
-        pages = min(span.end, self.scan.leaves[span.leaf].pages) - span.start
-        self._step = min(max(8, pages * room // max(size, 1)), self._step * 4, self._longest_step)
+        longest = min(self._longest_step, room // PAGE_BYTES) if self.scan.columns else self._longest_step
+        self._step = min(max(_FEWEST_PAGES, pages * room // max(size, 1)), self._step * 4, max(longest, 1))
         self._pager.stride = min(self._pager.stride * 4, _MAX_STRIDE) if stepping else self._step
 
     def _fetch(self, span: Range, conditions: Sequence[Condition]) -> Iterator[list[pa.Array]]:
@@ -138,9 +149,11 @@ class Reader:
             self._streaming = self._backoff = min(2 * self._backoff + 1, 64) if 2 * len(left.steps) > len(steps) else 0
         for pages in left.steps:
             yield from self._stream(pages, conditions)
-        for start in range(0, len(left.rows), _MAX_NAMED_ROWS):
-            tids = [tid(*divmod(each, 1 << ITEM_BITS)) for each in left.rows[start : start + _MAX_NAMED_ROWS]]
-            yield from self._stream(span, [sql.SQL("ctid = ANY({}::tid[])").format(tids)])
+        large = np.sort(np.concatenate([np.empty(0, np.int64), *left.rows]))
+        for start in range(0, len(large), _MAX_NAMED_ROWS):
+            places = [divmod(each, 1 << ITEM_BITS) for each in large[start : start + _MAX_NAMED_ROWS].tolist()]
+            named = sql.SQL("ctid = ANY({}::tid[])").format([tid(*place) for place in places])
+            yield from self._stream(span.but(start=places[0][0], end=places[-1][0] + 1), [named])
 
     def _stream(self, pages: Range, conditions: Sequence[Condition]) -> Iterator[list[pa.Array]]:
         query = self.scan.select(joined([*self.scan.values, sql.SQL("ctid")]), conditions, pages)

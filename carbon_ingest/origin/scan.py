@@ -16,7 +16,6 @@ from carbon_ingest.origin.connect import Link, joined
 from carbon_ingest.origin.types import value_sql
 
 Condition = sql.Composable
-_IN_STEP = sql.SQL('ctid >= "carbon step".first AND ctid < "carbon step".beyond')
 
 
 def tid(page: int, item: int = 0) -> str:
@@ -56,12 +55,15 @@ class Scan:
         """One row of aggregates for each step, in order. The origin plans it once, and works on while we decode."""
         if len(steps) == 1:
             return self.select(targets, conditions, steps[0])
+        step = sql.Identifier("steps" if self.relation.name == "step" else "step")
+        within = sql.SQL("ctid >= {0}.first AND ctid < {0}.beyond").format(step)
         return sql.SQL(
-            """SELECT packed.* FROM unnest({}::tid[], {}::tid[]) AS "carbon step" (first, beyond), LATERAL ({}) AS packed"""
+            "SELECT packed.* FROM unnest({}::tid[], {}::tid[]) {} (first, beyond), LATERAL ({}) packed"
         ).format(
-            [tid(step.start) for step in steps],
-            [tid(step.end) for step in steps],
-            self._select(targets, [_IN_STEP, *conditions], self.leaves[steps[0].leaf]),
+            [tid(each.start) for each in steps],
+            [tid(each.end) for each in steps],
+            step,
+            self._select(targets, [within, *conditions], self.leaves[steps[0].leaf]),
         )
 
     def takes_steps(self, pages: Range) -> bool:
