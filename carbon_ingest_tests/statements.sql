@@ -15,6 +15,7 @@ Verify | VERIFY SCHEMA raw
 SetSchedule | ALTER TABLE t DROP SCHEDULE
 SetOptions | ALTER TABLE t SET (key = (a, "B"), "B".type = 'string', lookback '1 hour 30 minutes')
 SetQuery | ALTER TABLE t SET QUERY SELECT a FROM s.p.t
+SetConnection | ALTER SCHEMA raw SET CONNECTION shop
 RenameTable | ALTER TABLE t RENAME TO u
 SetOwner | ALTER TABLE t OWNER TO analyst
 SetReadRoute | ALTER TABLE t SET READ ROUTE ORIGIN

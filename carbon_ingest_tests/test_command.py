@@ -9,11 +9,12 @@ import subprocess
 import sys
 import termios
 from contextlib import contextmanager
+from importlib.metadata import version
 
 import pytest
 
 from carbon_ingest.origin.throwaway import free_port
-from carbon_ingest_tests.support.shop import CARBON, COPY, carbon, eventually
+from carbon_ingest_tests.support.shop import CARBON, COPY, carbon, eventually, fails
 
 SLEEPING = "SELECT 1 FROM pg_stat_activity WHERE wait_event = 'PgSleep' AND datname = current_database()"
 SLOW = """CREATE VIEW slow AS SELECT i, repeat('x', 200) AS s FROM generate_series(1, 60000) i
@@ -57,7 +58,8 @@ def test_the_demo(tmp_path):
 def test_connect_copy_and_the_three_formats(shop, tmp_path):
     shop.orders(3)
     url = f"postgresql://postgres@127.0.0.1:{shop.server.port}/{shop.database}"
-    assert carbon("connect", "store", url, stdin="wrong").returncode == 1
+    wrong = carbon("connect", "store", url, stdin="wrong")
+    assert wrong.returncode == 1 and wrong.stderr.endswith("Hint: Nothing was kept: run `carbon connect` again.\n")
     assert carbon("connect", "Store", url, "--password-stdin", stdin=shop.server.password + "\r\n").returncode == 0
     script = tmp_path / "script.sql"
     script.write_bytes(
@@ -88,6 +90,19 @@ def test_exit_statuses_and_no_tracebacks(shop):
     assert "CARBON_MEMORY_LIMIT" in carbon("sql", "SHOW USERS", CARBON_MEMORY_LIMIT="lots").stderr
 
 
+def test_a_newcomers_slips_get_their_own_hints(shop):
+    assert carbon("--version").stdout == version("carbon-ingest") + "\n"
+    assert "in quotes" in carbon("sql", "SHOW", "TABLES").stderr
+    with fails("hyphen goes in double quotes"):
+        shop.sql("SHOW TABLES IN my-shop.public")
+    with fails("shop.public.<table>"):
+        shop.sql("CREATE TABLE t AS SELECT * FROM shop.orders")
+    shop.orders(3, "")
+    (shop.home / "warehouse").rename(shop.home / "elsewhere")
+    with fails("was moved"):
+        shop.sql("SELECT * FROM orders")
+
+
 def test_a_listing_imports_nothing_heavy(home):
     program = """import sys, carbon_ingest; carbon_ingest.connect().sql('SHOW CONNECTIONS')
 print({'dagster', 'pyiceberg', 'pyarrow', 'psycopg'} & set(sys.modules))"""
@@ -111,6 +126,8 @@ def test_ctrl_c_is_clean(shop):
 def test_the_shell(shop):
     shop.origin(SLOW)
     with terminal("sql") as expect:
+        expect("carbon>", "\\dt\r")
+        expect("DESCRIBE orders;")
         expect("carbon>", "SHOW\rSCHEMAS;\r")
         expect("(1 row)")
         expect("carbon>", "CREATE USER u PASSWORD 'hunter2';\r")

@@ -53,6 +53,7 @@ NEEDS = {
     "VACUUM orders": {"USE SCHEMA", "MODIFY"},
     "ALTER TABLE orders SET (row_security = 'accept')": NEVER,
     "ALTER TABLE orders SET QUERY SELECT * FROM shop.pg_catalog.pg_class": NEVER,
+    "ALTER SCHEMA default SET CONNECTION shop": NEVER,
     "GRANT SELECT ON TABLE orders TO dagster": NEVER,
     "ALTER TABLE orders OWNER TO dagster": NEVER,
     "CREATE USER x": NEVER,

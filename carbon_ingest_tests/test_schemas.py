@@ -159,3 +159,21 @@ def test_patterns_that_would_mislead_and_a_renamed_member(shop):
     shop.sql(statement + "EXCLUDE ('bad', 'Secrets'); ALTER TABLE raw.people RENAME TO folk")
     refreshed = statuses(shop.sql("REFRESH SCHEMA raw"))
     assert shop.said("'Secrets' matches no table") and refreshed["folk"] == "unchanged" and "people" not in refreshed
+
+
+def test_a_schema_copy_moves_to_another_connection(shop):
+    shop.origin("CREATE TABLE a AS SELECT 1 AS id, 'secret' AS ssn; CREATE TABLE b AS SELECT 2 AS id")
+    shop.sql("""CREATE CONTRACT c OPTIONS (counterparty 'Acme'); ALTER CONNECTION shop SET CONTRACT c;
+        CREATE SCHEMA raw AS COPY OF shop.public EXCLUDE ('a.ssn'); DROP CONNECTION shop""")
+    assert shop.said("(2) keep their rows")
+    shop.add_connection("shop")
+    with fails("was dropped", "SET CONNECTION"):
+        shop.sql("REFRESH SCHEMA raw")
+    shop.sql("CREATE USER analyst; ALTER SCHEMA raw SET CONNECTION shop")
+    shop.origin("INSERT INTO a VALUES (3, 'secret'); CREATE TABLE c AS SELECT 4 AS id")
+    assert [row["status"] for row in shop.sql("REFRESH SCHEMA raw")] == ["refreshed", "unchanged", "copied"]
+    assert shop.sql("SELECT * FROM raw.a ORDER BY id") == [{"id": 1}, {"id": 3}]
+    assert shop.one("DESCRIBE DETAIL raw.b")["contract"] == "Imported under contract from Acme"
+    shop.sql("ALTER SCHEMA raw OWNER TO analyst")
+    with fails("USE CONNECTION", status=3):
+        shop.sql("ALTER SCHEMA raw SET CONNECTION shop", acting_as="analyst")

@@ -29,6 +29,21 @@ Host = Annotated[str, typer.Option(help="The address to listen on.")]
 Port = Annotated[int, typer.Option(min=1, max=65535)]
 
 
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(version("carbon-ingest"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    pass
+
+
 @app.command(context_settings={"ignore_unknown_options": True})
 def sql(
     statements: Annotated[str | None, typer.Argument(help="Separated by semicolons.", show_default=False)] = None,
@@ -72,7 +87,7 @@ def export(
     workspace: Workspace = None,
     acting_as: ActingAs = None,
 ) -> None:
-    """Write a table to a file, with a manifest of its provenance and terms beside it."""
+    """Write a table to a file. A manifest of its provenance and terms goes beside it."""
     # So that a kill, like Ctrl-C, takes the unfinished file away.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with open_client(workspace, acting_as, purpose) as client:
@@ -81,7 +96,7 @@ def export(
 
 @app.command()
 def serve(port: Port = 8642, host: Host = "127.0.0.1") -> None:
-    """Serve the door and credential vending over HTTP."""
+    """Let other people and machines run statements over HTTP."""
     from carbon_ingest.server.app import serve
 
     serve(load_settings(), host, port)
@@ -97,7 +112,7 @@ def ui(port: Port = 3000) -> None:
 
 @app.command()
 def demo() -> None:
-    """Copy, change, refresh and verify a sample database on a throwaway PostgreSQL."""
+    """Try it on a sample database. It starts a throwaway PostgreSQL, and copies, refreshes and verifies a table."""
     from carbon_ingest.cli.demo import run_demo
 
     run_demo()
@@ -110,7 +125,7 @@ def main() -> None:
         except (typer.Abort, KeyboardInterrupt):
             status = CancelledError.exit_status
         if status == CancelledError.exit_status:
-            raise CancelledError("Interrupted.", "A copy continues from what was finished when it is run again.")
+            raise CancelledError("Interrupted.", "If a copy was running, running it again continues it.")
         sys.stdout.flush()
     except CarbonError as error:
         report(error)
@@ -120,6 +135,7 @@ def main() -> None:
             raise
         # Typer's own message would repeat a stray argument, which may be a password.
         message = error.format_message()
-        report(UsageError("Too many arguments." if "extra argument" in message else message, "See --help."))
+        too_many = UsageError("Too many arguments.", "Put a statement in quotes, as one argument. See --help.")
+        report(too_many if "extra argument" in message else UsageError(message, "See --help."))
         status = UsageError.exit_status
     sys.exit(status or 0)

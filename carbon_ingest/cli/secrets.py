@@ -1,6 +1,7 @@
 """The commands that take or give a secret. None is ever an argument."""
 
 import getpass
+import shlex
 import sys
 from contextlib import suppress
 from typing import Annotated
@@ -67,7 +68,10 @@ def connect(
     workspace: Workspace = None,
     acting_as: ActingAs = None,
 ) -> None:
-    """Ask for a password, store it, create a connection and test it. If the test fails, nothing is kept."""
+    """Create a connection to a database, and test it.
+
+    It asks for the password and stores it. If the test fails, nothing is kept.
+    """
     user, options = _address(url)
     name = name[1:-1] if name.startswith('"') and name.endswith('"') else fold(name)
     listed = ", ".join(
@@ -75,25 +79,29 @@ def connect(
     )
     (create,) = parse_script(f"CREATE CONNECTION {quote(name)} TYPE POSTGRESQL OPTIONS ({listed})")
     with open_client(workspace, acting_as) as client:
-        for kind, taken in (
-            ("connection", client.sql("SHOW CONNECTIONS")),
-            ("credential", client.run(commands.ListCredentials())),
-        ):
-            if any(row["name"] == name for row in taken):
-                raise AlreadyExistsError(
-                    f"The {kind} {quote(name)} already exists.", "Choose another name, or remove it first."
-                )
+        if any(row["name"] == name for row in client.sql("SHOW CONNECTIONS")):
+            raise AlreadyExistsError(
+                f"The connection {quote(name)} already exists.",
+                "Use it as it is, change it with ALTER CONNECTION or `carbon credential set`, or choose another name.",
+            )
+        if any(row["name"] == name for row in client.run(commands.ListCredentials())):
+            raise AlreadyExistsError(
+                f"The credential {quote(name)} already exists.",
+                f"Choose another name, or first run: carbon credential remove {shlex.quote(name)}",
+            )
         client.set_credential(name, user, _password(user, password_stdin))
         created = False
         try:
             client.run(create)
             created = True
             show(client.sql(f"TEST CONNECTION {quote(name)}"), output)
-        except (CarbonError, KeyboardInterrupt):
+        except (CarbonError, KeyboardInterrupt) as error:
             with suppress(CarbonError):
                 client.sql(f"DROP CONNECTION {quote(name)}" if created else "")
                 client.run(commands.RemoveCredential(name))
-                say("Nothing was kept: run `carbon connect` again once this is put right.")
+                if isinstance(error, CarbonError):
+                    advice = "" if "carbon credential set" in error.hint else error.hint
+                    error.hint = f"{advice} Nothing was kept: run `carbon connect` again.".lstrip()
             raise
 
 

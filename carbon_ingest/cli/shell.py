@@ -24,6 +24,10 @@ from carbon_ingest.sql.parser import KEYWORDS, expected_after
 from carbon_ingest.sql.secrets import may_hold_a_secret
 
 _LEAVE = ("exit", "quit", "\\q")
+_HELP = """\
+End a statement with a semicolon. Tab completes, Ctrl-C cancels and Ctrl-D leaves. To begin:
+  SHOW CONNECTIONS;  SHOW TABLES IN shop.public;  SHOW TABLES;  DESCRIBE orders;
+  CREATE TABLE orders AS SELECT * FROM shop.public.orders;  REFRESH TABLE orders;  VERIFY TABLE orders;"""
 _STYLES = {"string": "ansigreen", "number": "ansicyan"}
 
 
@@ -85,11 +89,15 @@ class History(FileHistory):
             super().store_string(text)
 
 
+def _asks_for_help(text: str) -> bool:
+    """Or is one of psql's commands, which would otherwise wait for a semicolon."""
+    return text.strip().lower().rstrip(";") in ("help", "?") or text.lstrip().startswith("\\")
+
+
 def _is_complete(text: str) -> bool:
     tokens, closed = scan(text)
-    return text.strip().lower() in _LEAVE or (
-        closed and (not tokens or (tokens[-1].kind, tokens[-1].text) == ("symbol", ";"))
-    )
+    ended = closed and (not tokens or (tokens[-1].kind, tokens[-1].text) == ("symbol", ";"))
+    return ended or text.strip().lower() in _LEAVE or _asks_for_help(text)
 
 
 def shell(client: Client, output: Format) -> None:
@@ -111,12 +119,15 @@ def shell(client: Client, output: Format) -> None:
         complete_in_thread=True,
         key_bindings=keys,
     )
-    say("End a statement with a semicolon. Tab completes, Ctrl-C cancels and Ctrl-D leaves.")
+    say("End a statement with a semicolon. Ctrl-D leaves, and `help` says more.")
     while True:
         try:
             text = prompt.prompt()
             if text.strip().lower().rstrip(";") in _LEAVE:
                 return
+            if _asks_for_help(text):
+                print(_HELP)
+                continue
             run_script(client, text, output)
             if text.strip():
                 history.succeeded(text)

@@ -22,7 +22,7 @@ def bound(db: sa.Connection, connection_id: str, was_called: str) -> Securable:
         return found
     raise NotFoundError(
         f"The connection {quote(was_called)} that this copy reads through was dropped.",
-        "Point the copy at another with ALTER TABLE ... SET QUERY.",
+        "Point the copy at another with ALTER TABLE ... SET QUERY, or ALTER SCHEMA ... SET CONNECTION.",
     )
 
 

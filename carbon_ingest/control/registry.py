@@ -12,13 +12,20 @@ from carbon_ingest.model.access import Actor, Kind, Privilege, Securable
 from carbon_ingest.model.checkpoint import FinishedRange
 from carbon_ingest.model.copy import SchemaCopy
 from carbon_ingest.model.item import Item, State
-from carbon_ingest.model.names import TableName
+from carbon_ingest.model.names import TableName, dotted
 from carbon_ingest.model.value import new_id
 
 
 def schema(db: sa.Connection, actor: Actor, name: str, action: str) -> Securable:
     """The schema, for one who may use it. Without USE SCHEMA, what it holds is not even confirmed to exist."""
-    found = securables.get(db, actor.workspace, Kind.SCHEMA, name)
+    found = securables.find(db, actor.workspace, Kind.SCHEMA, name)
+    if found is None:
+        absent = securables.missing(actor.workspace, Kind.SCHEMA, name)
+        if securables.find(db, actor.workspace, Kind.CONNECTION, name):
+            raise NotFoundError(
+                absent.message, f"A table at the origin has three parts: {dotted(name, 'public')}.<table>."
+            )
+        raise absent
     access.check(db, actor, Privilege.USE_SCHEMA, found, action)
     return found
 

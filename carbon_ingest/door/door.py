@@ -45,6 +45,7 @@ HANDLERS: dict[type[s.Statement], str] = {
     s.SetSchedule: "alterations.set_schedule",
     s.SetOptions: "alterations.set_options",
     s.SetQuery: "alterations.set_query",
+    s.SetConnection: "alterations.set_connection",
     s.RenameTable: "upkeep.rename_table",
     s.Optimize: "upkeep.optimize",
     s.Vacuum: "upkeep.vacuum",

@@ -16,7 +16,7 @@ from pyiceberg.io import FileIO, load_file_io
 
 from carbon_ingest.errors import StorageError
 from carbon_ingest.lake import schema as schemas
-from carbon_ingest.lake.faults import asking_catalog
+from carbon_ingest.lake.faults import asking_catalog, cause
 from carbon_ingest.lake.table import ITEM_ID, LakeTable
 from carbon_ingest.model.copy import Partitioning
 from carbon_ingest.model.item import Item
@@ -84,6 +84,11 @@ class Lake:
             catalog = self._catalog()
             try:
                 return LakeTable(catalog.load_table(pointer))
+            except FileNotFoundError as error:
+                raise StorageError(
+                    f"The table's metadata is missing: {cause(error)}.",
+                    "Its location is absolute. If the home or the warehouse was moved, move it back.",
+                ) from None
             except NoSuchTableError as error:
                 # PyIceberg's REST client raises this for any 404, a proxy's included.
                 if type(catalog).__name__ == "RestCatalog" and not str(error).startswith("NoSuchTableException"):

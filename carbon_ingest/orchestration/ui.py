@@ -32,17 +32,7 @@ def start_ui(settings: Settings, port: int) -> NoReturn:
     workspace.write_text(_WORKSPACE)
     print(f"Starting the Dagster UI at http://127.0.0.1:{port}. It has no login.", file=sys.stderr, flush=True)
     environment = os.environ | {"DAGSTER_HOME": str(dagster_home(settings)), "CARBON_HOME": str(settings.home)}
-    command = [
-        "-m",
-        "dagster",
-        "dev",
-        "-w",
-        str(workspace),
-        "-h",
-        "127.0.0.1",
-        "-p",
-        str(port),
-        "--log-level",
-        "warning",
-    ]
-    os.execve(sys.executable, [sys.executable, *command], environment)
+    # Dagster would advise its project tool, `dg`, which a home has no use for.
+    python = [sys.executable, "-W", "ignore:Function `dev_command`", "-m", "dagster", "dev"]
+    options = ["-w", str(workspace), "-h", "127.0.0.1", "-p", str(port), "--log-level", "warning"]
+    os.execve(sys.executable, [*python, *options], environment)

@@ -47,7 +47,7 @@ _CONNECT: tuple[tuple[str, type[CarbonError], str, str], ...] = (
         r"database .* does not exist|no such database",
         OriginError,
         "{at} has no database {database}.",
-        "Correct the connection's database option.",
+        "Correct the name of the database.",
     ),
     (
         r"pg_hba|permission denied|not permitted",
@@ -82,7 +82,7 @@ def query_error(error: psycopg.Error) -> CarbonError:
     if state == "57014" and "user request" not in said:
         return TimedOut(
             "The origin's statement_timeout ended a read that cannot be split further.",
-            "Raise statement_timeout for this login, or copy the tables under the view.",
+            "Raise statement_timeout for this login. If it is a view, copy the tables under it.",
         )
     if not state or state[:2] in ("08", "40", "53", "57") or state in ("25P03", "25P04", "55P03", "72000"):
         cause = f"The origin broke off: {said}." if state else f"The connection to the origin was lost: {said}."

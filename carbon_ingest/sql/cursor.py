@@ -80,6 +80,8 @@ class Cursor:
         hint = suggestion(token.text.upper(), filter(str.isupper, options)) if token and token.kind == "word" else ""
         if token and _has_curly_quote(token.text):
             hint = "It has a curly quote; SQL takes straight ones."
+        elif token and token.text == "-" and self.index and self.tokens[self.index - 1].end == token.start:
+            hint = "A name with a hyphen goes in double quotes."
         elif token and not hint and "the end of the statement" in options:
             hint = "Statements are separated by semicolons."
         return UsageError(f"Syntax error at {self.place(token)}: expected {listed}.", hint)

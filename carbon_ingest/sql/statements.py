@@ -163,6 +163,12 @@ class SetQuery(Statement):
     query: str
 
 
+@grammar("ALTER SCHEMA <name:name> SET CONNECTION <connection:identifier>")
+class SetConnection(Statement):
+    name: Name
+    connection: str
+
+
 @grammar("ALTER TABLE <name:name> RENAME TO <new_name:name>")
 class RenameTable(Statement):
     name: Name

@@ -1,9 +1,9 @@
-"""ALTER TABLE. A new definition is checked now, and the next refresh applies it."""
+"""ALTER TABLE and ALTER SCHEMA. A new definition is checked now, and the next refresh applies it."""
 
 from collections.abc import Callable
 from dataclasses import replace
 
-from carbon_ingest.control import access, contracts, registry, securables
+from carbon_ingest.control import access, connections, contracts, registry, securables
 from carbon_ingest.control.database import Db
 from carbon_ingest.copying import rights, steps
 from carbon_ingest.copying.drift import no_such_column
@@ -17,7 +17,7 @@ from carbon_ingest.items.descriptor import provenance_of
 from carbon_ingest.items.run import Run
 from carbon_ingest.model.access import Privilege, Securable
 from carbon_ingest.model.copy import CopyDefinition, CopyOptions
-from carbon_ingest.model.item import Item
+from carbon_ingest.model.item import Item, State
 from carbon_ingest.model.names import schema_name
 from carbon_ingest.sql import statements as s
 
@@ -93,6 +93,35 @@ def set_query(session: Session, statement: s.SetQuery) -> None:
     )
 
 
+def set_connection(session: Session, statement: s.SetConnection) -> None:
+    """The schema moves last, so that running it again finishes what an interruption left."""
+    actor, action = session.actor, "ALTER SCHEMA"
+    with session.control.transaction() as db:
+        schema = registry.schema(db, actor, schema_name(statement.name), action)
+        access.require(db, actor, Privilege.OWNERSHIP, schema, action)
+        connection, copy = connections.get(db, actor, statement.connection), rights.schema_copy_of(db, schema)
+        access.require(db, actor, Privilege.USE_CONNECTION, connection, action)
+        tables = registry.in_schema(db, schema).items()
+        members = [item for table, item in tables if item.belongs_to(copy) and table.owner_id == schema.owner_id]
+    through = {"connection_id": connection.id, "connection": connection.name}
+    with Run.brief(session.planes, session.observer) as run:
+        for member in (each for each in members if each.state is State.LIVE):
+            with run.holding(member) as item, session.control.transaction() as db:
+                definition = rights.definition_of(item)
+                _redefine(db, item, definition.but(source=definition.source.but(**through)))
+    with session.control.transaction() as db:
+        securables.write(db, schema.id, rights.schema_copy_of(db, schema).but(**through))
+    session.observer.notice(f"The change to {schema.full_name} takes effect at its next refresh.")
+
+
+def _redefine(db: Db, item: Item, definition: CopyDefinition) -> None:
+    # Earlier snapshots hold the rows of the former source, and stay under its contracts.
+    former = item.definition and item.definition.source != definition.source
+    registry.change(
+        db, item.id, definition=definition, provenance=provenance_of(db, item) if former else item.provenance
+    )
+
+
 def _set_derivation(session: Session, statement: s.SetQuery) -> None:
     with session.control.transaction() as db:
         _, item = _owned(db, session, statement.name)
@@ -149,10 +178,7 @@ def _alter(
         for column in set(columns) - {each.name for each in plan.shape.columns}:
             raise no_such_column(plan.relation, column)
         with session.control.transaction() as db:
-            # Earlier snapshots hold the rows of the former source, and stay under its contracts.
-            former = item.definition and item.definition.source != definition.source
-            provenance = provenance_of(db, item) if former else item.provenance
-            registry.change(db, item.id, definition=definition, provenance=provenance)
+            _redefine(db, item, definition)
             if definition.options.contract:
                 contracts.attach(db, actor, definition.options.contract, table)
             access.record(db, actor, _ACTION, table, reason)

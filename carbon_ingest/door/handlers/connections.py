@@ -1,8 +1,9 @@
 """Connections as the control plane has them. Nothing here reaches an origin or a ciphertext."""
 
-from carbon_ingest.control import access, connections, credentials, principals, securables
+from carbon_ingest.control import access, connections, credentials, principals, registry, securables
 from carbon_ingest.door.session import Session
 from carbon_ingest.model.access import Kind, Privilege
+from carbon_ingest.model.names import quote
 from carbon_ingest.model.result import Result
 from carbon_ingest.sql import statements as s
 
@@ -35,6 +36,14 @@ def drop(session: Session, statement: s.DropConnection) -> None:
         connection = connections.get(db, session.actor, statement.name)
         access.require(db, session.actor, Privilege.MANAGE_CONNECTION, connection, "DROP CONNECTION")
         securables.drop(db, connection.id)
+        items = registry.in_workspace(db, session.actor.workspace).values()
+    if stranded := sum(
+        item.definition.source.connection_id == connection.id for item in items if item.definition and item.is_copy
+    ):
+        session.observer.notice(
+            f"Copies that read through {quote(connection.name)} ({stranded:,}) keep their rows and can no longer be refreshed. "
+            "ALTER TABLE ... SET QUERY and ALTER SCHEMA ... SET CONNECTION give them another connection."
+        )
 
 
 def show(session: Session, _: s.ShowConnections) -> Result:
