@@ -13,7 +13,7 @@ _TEXTS = ("text", "varchar")
 
 
 def _at_origin(db, table, kinds):
-    sums = {**dict.fromkeys(_NUMBERS, "sum({})"), **dict.fromkeys(_TEXTS, "sum(octet_length({}))")}
+    sums = {**dict.fromkeys(_NUMBERS, "sum({}::float8)"), **dict.fromkeys(_TEXTS, "sum(octet_length({}))")}
     targets = [
         f"count({name}), coalesce({sums.get(kind, '0').format(name)}, 0)::float8" for name, kind in kinds.items()
     ]

@@ -38,15 +38,11 @@ def _peer(rig, tool, schema, *table, **options):
 
 
 def _summarise(results):
-    def mean(ratio):
-        return geometric_mean(map(ratio, results.values()))
-
-    print(f"  geometric mean: {mean(lambda each: each['ours'].seconds / each['psql'].seconds):.2f}x the dump's time")
-    print(f"  and {mean(lambda each: each['ours'].origin / each['psql'].origin):.2f}x its CPU at the origin")
-    if all("dlt" in each for each in results.values()):
-        print(
-            f"  and {mean(lambda each: each['dlt'].seconds / each['ours'].seconds):.1f}x faster than dlt's best backend"
-        )
+    for one, other, fact in (("ours", "psql", "seconds"), ("ours", "psql", "origin"), ("dlt", "ours", "seconds")):
+        if ratios := [
+            getattr(each[one], fact) / getattr(each[other], fact) for each in results.values() if one in each
+        ]:
+            print(f"  geometric mean of {len(ratios)} tables, {fact}: {one} {geometric_mean(ratios):.2f}x {other}")
 
 
 def dumps(rig):

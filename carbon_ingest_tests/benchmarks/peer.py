@@ -33,10 +33,12 @@ def with_dlt(backend, url, folder, schema, table=None, key=None):
         backend_kwargs={"conn": url} if backend == "connectorx" else {"tz": "UTC"},
     )
     if key:
+        # dlt upserts a thousand rows a commit, which would take hours for the first load.
+        upsert = {"disposition": "merge", "strategy": "upsert"}
         source.resources[table].apply_hints(
             primary_key=key,
             incremental=dlt.sources.incremental("version", range_start="open"),
-            write_disposition={"disposition": "merge", "strategy": "upsert"},
+            write_disposition="append" if pipeline.first_run else upsert,
         )
     pipeline.run(source, table_format="iceberg")
 
