@@ -170,6 +170,8 @@ def test_vacuum_removes_what_is_past_its_retention(shop):
         )
     assert [row["files_removed"] for row in shop.sql("VACUUM")] == [0] * 4
     assert shop.sql("SELECT * FROM mine") == [{"text": "own", "i": 1}] and len(shop.parquet_files()) == 1
+    with fails("differs", "cannot be refreshed", "retention"):
+        shop.sql("VERIFY TABLE t")
     shop.sql("DROP TABLE t")
 
 

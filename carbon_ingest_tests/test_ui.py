@@ -33,7 +33,7 @@ def test_an_operator_can_live_in_the_ui(shop, fanout, tmp_path):
 
     with (
         open_instance(shop.planes.settings) as instance,
-        running([CARBON, "ui", "--port", port], port),
+        running([CARBON, "ui", "--port", port], port, tmp_path / "terminal"),
         sync_playwright() as driver,
     ):
 
@@ -73,3 +73,4 @@ def test_an_operator_can_live_in_the_ui(shop, fanout, tmp_path):
         ticking = "copy__default__default__ticking"
         eventually(lambda: succeeded(ticking, **{"dagster/schedule_name": f"{ticking}_schedule"}), 150, pause=1)
         assert len(instance.get_runs(RunsFilter(job_name="discover_connection"))) == 2
+    assert " - DEBUG - " not in (tmp_path / "terminal").read_text()

@@ -23,6 +23,9 @@ telemetry:
   enabled: false
 nux:
   enabled: false
+# For the terminal. The UI shows every event at any level.
+python_logs:
+  python_log_level: INFO
 run_queue:
   dequeue_interval_seconds: 1
 # One file for all runs starts a run sooner than a file for each.

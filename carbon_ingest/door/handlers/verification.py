@@ -1,6 +1,7 @@
 """VERIFY."""
 
 import time
+from datetime import UTC, datetime
 
 from carbon_ingest.control import access, contracts, registry
 from carbon_ingest.copying import rights
@@ -8,6 +9,7 @@ from carbon_ingest.copying import verify as verifying
 from carbon_ingest.door.session import Session
 from carbon_ingest.errors import CancelledError, CarbonError, DeniedError
 from carbon_ingest.model.access import Privilege
+from carbon_ingest.model.contract import ending
 from carbon_ingest.model.item import State
 from carbon_ingest.model.names import schema_name
 from carbon_ingest.model.result import Result
@@ -29,14 +31,15 @@ def verify(session: Session, statement: s.Verify) -> Result:
             tables = dict([registry.live(db, session.actor, session.table(statement.name), "VERIFY")])
         for table in tables:
             access.check(db, session.actor, Privilege.SELECT, table, "VERIFY")
-        # VERIFY needs no purpose, but the keys that it names are rows' values.
-        may_name = {each for each in tables if contracts.permit(contracts.of_item(db, tables[each]), session.purpose)}
+        terms = {item.id: contracts.of_item(db, item) for item in tables.values()}
     rows, problems = [], []
     with rights.owners_visits(session.planes, session.observer, session.actor, "VERIFY", Privilege.SELECT) as visit_for:
         for table, item in tables.items():
             began = time.monotonic()
             try:
-                verdict = verifying.verify(visit_for(table, item), item, named=table in may_name)
+                # VERIFY needs no purpose, but the keys that it names are rows' values.
+                may_name = contracts.permit(terms[item.id], session.purpose)
+                verdict = verifying.verify(visit_for(table, item), item, named=may_name)
                 status = "differs" if verdict.cause else "equal"
             except CarbonError as error:
                 if not statement.whole_schema or isinstance(error, CancelledError | DeniedError):
@@ -52,9 +55,10 @@ def verify(session: Session, statement: s.Verify) -> Result:
         item, verdict = problems[0]
         others = f" So do {len(problems) - 1} more." if len(problems) > 1 else ""
         full = "" if verdict.cause == verifying.CHANGED else " FULL"
+        ended = ending(terms[item.id], datetime.now(UTC))
         failure = CarbonError(
             f"{item.table} differs from its origin: {(verdict.cause or '').rstrip('.')}.{others}",
-            f"Run: REFRESH TABLE {item.table}{full}",
+            f"It cannot be refreshed. {' '.join(ended)}" if ended else f"Run: REFRESH TABLE {item.table}{full}",
             f"First: {verdict.keys[0]}." if verdict.keys else "",
         )
         failure.result = result
