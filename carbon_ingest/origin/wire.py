@@ -22,7 +22,7 @@ def _unaligned(data: bytes, code: str) -> NDArray[Any]:
 
 
 def words(data: bytes, at: Offsets) -> Offsets:
-    return _unaligned(data, ">i4")[at].astype(np.int64)
+    return np.asarray(_unaligned(data, ">i4")[at], np.int64)
 
 
 def opaque(width: int) -> str:
