@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import pyarrow as pa
 
 from carbon_ingest.errors import RefusedError, UnrepresentableError, UsageError
-from carbon_ingest.model.arrow import arrow_schema, plain_column
+from carbon_ingest.model.arrow import arrow_schema, plain_column, sliced
 from carbon_ingest.model.names import quote
 from carbon_ingest.model.relation import Column
 
@@ -79,9 +79,7 @@ def taken_in(rows: pa.RecordBatchReader) -> tuple[list[Column], Iterator[pa.Tabl
     def tables() -> Iterator[pa.Table]:
         for batch in rows:
             # A frame often comes as one batch, which is neither a good row group nor within 32-bit offsets.
-            step = max(1, len(batch) * _PIECE_BYTES // max(batch.get_total_buffer_size(), _PIECE_BYTES))
-            for start in range(0, len(batch), step):
-                piece = batch.slice(start, step).select(kept)
+            for piece in sliced(batch.select(kept), batch.get_total_buffer_size(), _PIECE_BYTES):
                 yield pa.Table.from_arrays(list(map(_converted, piece.columns, schema)), schema=schema)
 
     return columns, tables()

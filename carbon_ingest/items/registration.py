@@ -43,8 +43,8 @@ def register(run: Run, owner: Actor, blank: Item, contract: str | None) -> tuple
             and held.state is not State.LIVE
             and (settled.state, settled.resume_key) == (State.LIVE, blank.resume_key)
         ):
-            with run.control.transaction() as db:
-                if contract:
+            if contract:
+                with run.control.transaction() as db:
                     contracts.attach(db, owner, contract, registry.by_id(db, owner, settled.id)[0])
             return settled, True  # Our own earlier run committed and died. This one catches up on it.
         if settled:

@@ -1,6 +1,6 @@
 """The Arrow type of each Iceberg type, as batches carry it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import pyarrow as pa
 
@@ -55,6 +55,12 @@ def with_uuids(schema: pa.Schema) -> pa.Schema:
     """As others should see it."""
     marked = {arrow_type("uuid"): pa.uuid(), arrow_type("uuid", True): pa.list_(pa.field("element", pa.uuid()))}
     return pa.schema([field.with_type(marked.get(field.type, field.type)) for field in schema])
+
+
+def sliced(batch: pa.RecordBatch, size: int, limit: int) -> Iterator[pa.RecordBatch]:
+    """A batch of `size` bytes, in pieces of about `limit`."""
+    step = max(1, len(batch) * limit // max(size, limit))
+    return (batch.slice(start, step) for start in range(0, len(batch), step))
 
 
 def few_valued(table: pa.Table) -> list[str]:

@@ -9,6 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from carbon_ingest.model.arrow import sliced
+
 _is = pa.types
 _PIECE_BYTES = 2 << 20
 # A spreadsheet skips leading blanks, and in East Asia takes the wide signs too.
@@ -19,8 +21,7 @@ _FOUR_DIGIT_DAYS = (-719_162, 2_932_896)
 def pieces(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     """Small enough to hold as text."""
     for batch in batches:
-        step = max(1, len(batch) * _PIECE_BYTES // max(batch.nbytes, _PIECE_BYTES))
-        yield from (batch.slice(start, step) for start in range(0, len(batch), step))
+        yield from sliced(batch, batch.nbytes, _PIECE_BYTES)
 
 
 def is_number(kind: pa.DataType) -> bool:

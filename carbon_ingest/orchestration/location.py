@@ -25,9 +25,10 @@ def build_definitions(planes: Planes, run_as: RunAs) -> Definitions:
     jobs: dict[str, JobDefinition] = {}
     schedules: list[ScheduleDefinition] = []
 
-    def add_job(name: str, securable_id: str, description: str, schedule: Schedule | None = None) -> None:
+    def add_job(
+        name: str, securable_id: str, description: str, schedule: Schedule | None = None, *, is_copy: bool = True
+    ) -> None:
         about: dict[str, Any] = {"tags": {SECURABLE_TAG: securable_id}, "description": naming.as_markdown(description)}
-        is_copy = name.startswith("copy")
         jobs[name] = (
             copy_job(name, resources, **about) if is_copy else derive.to_job(name, executor_def=IN_PROCESS, **about)
         )
@@ -38,7 +39,8 @@ def build_definitions(planes: Planes, run_as: RunAs) -> Definitions:
         add_job(naming.job_of(order), "", "Its first copy failed. Re-execute that run to continue.")
     refreshable = {naming.asset_key(item.workspace, item.table): item for item in overview.items if item.is_refreshable}
     for item in refreshable.values():
-        add_job(naming.job_for(item), item.id, f"Refreshes {item.table} with its owner's rights.", item.schedule)
+        description = f"Refreshes {item.table} with its owner's rights."
+        add_job(naming.job_for(item), item.id, description, item.schedule, is_copy=item.is_copy)
     for schema, copy in overview.schema_copies.items():
         name = naming.job_name(schema.workspace.name, schema.name, None)
         add_job(

@@ -1,32 +1,33 @@
-"""Writes a copy's definition as the statement that would create it."""
+"""Writes a table's definition as the statement that would create it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from carbon_ingest.model.copy import CopyDefinition, CopyOptions, Partitioning, Schedule
 from carbon_ingest.model.item import Item
 from carbon_ingest.model.names import TableName, dotted, literal, quote
 
 
-def create_table(name: TableName, definition: CopyDefinition, schedule: Schedule | None) -> str:
+def _create(
+    name: TableName, partitioning: Sequence[Partitioning], options: Sequence[str], schedule: Schedule | None, body: str
+) -> str:
     lines = [f"CREATE TABLE {name}"]
-    if definition.partitioning:
-        lines.append(f"PARTITIONED BY ({', '.join(map(partition_field, definition.partitioning))})")
-    if options := list(_options(definition.options)):
+    if partitioning:
+        lines.append(f"PARTITIONED BY ({', '.join(map(partition_field, partitioning))})")
+    if options:
         lines.append(f"WITH ({', '.join(options)})")
     if schedule:
         lines.append(f"SCHEDULE {schedule}")
-    lines.append(f"LIKE {definition.source}" if definition.shape_only else f"AS {select(definition)}")
-    return "\n  ".join(lines)
+    return "\n  ".join([*lines, body])
+
+
+def create_table(name: TableName, definition: CopyDefinition, schedule: Schedule | None) -> str:
+    body = f"LIKE {definition.source}" if definition.shape_only else f"AS {select(definition)}"
+    return _create(name, definition.partitioning, list(_options(definition.options)), schedule, body)
 
 
 def create_derived(item: Item) -> str:
     assert item.derivation is not None
-    lines = [f"CREATE TABLE {item.table}"]
-    if item.derivation.partitioning:
-        lines.append(f"PARTITIONED BY ({', '.join(map(partition_field, item.derivation.partitioning))})")
-    return "\n  ".join(
-        [*lines, *([f"SCHEDULE {item.schedule}"] if item.schedule else []), f"AS {item.derivation.query}"]
-    )
+    return _create(item.table, item.derivation.partitioning, (), item.schedule, f"AS {item.derivation.query}")
 
 
 def select(definition: CopyDefinition) -> str:

@@ -36,6 +36,7 @@ def drop(session: Session, statement: s.DropConnection) -> None:
         connection = connections.get(db, session.actor, statement.name)
         access.require(db, session.actor, Privilege.MANAGE_CONNECTION, connection, "DROP CONNECTION")
         securables.drop(db, connection.id)
+    with session.control.reading() as db:
         items = registry.in_workspace(db, session.actor.workspace).values()
     if stranded := sum(
         item.definition.source.connection_id == connection.id for item in items if item.definition and item.is_copy
