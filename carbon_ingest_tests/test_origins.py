@@ -176,6 +176,27 @@ def test_compressed_values_after_empty_pages_come_in_bounded_batches(shop, monke
     assert sum(sizes) > 100e6 and max(sizes) < 11e6
 
 
+@pytest.mark.parametrize(
+    ("kind", "huge", "small"),
+    [
+        ("numeric", "1e40000", "1e98"),
+        ("jsonb", '["é", 1e40000]', "[1]"),
+        ("numeric[]", "{1e40000}", "{1}"),
+        ("numrange", "[0,1e40000)", "[0,1)"),
+    ],
+)
+def test_values_that_swell_when_printed_come_in_bounded_batches(shop, monkeypatch, kind, huge, small):
+    from carbon_ingest.lake.writing import Writer
+
+    shop.origin(f"""CREATE TABLE t AS SELECT i, (ARRAY['{huge}', '{small}', NULL])[i % 3 + 1]::{kind} AS n
+        FROM generate_series(1, 2400) i""")
+    write, sizes = Writer.write, []
+    monkeypatch.setattr(Writer, "write", lambda writer, table: sizes.append(table.nbytes) or write(writer, table))
+    shop.sql("CREATE TABLE t AS SELECT * FROM shop.public.t")
+    assert sum(sizes) > 32e6 and max(sizes) < 11e6
+    shop.assert_equal("t", f"SELECT i, n::{'text[]' if kind == 'numeric[]' else 'text'} FROM t")
+
+
 @pytest.mark.slow
 def test_slow_storage_neither_idles_the_origin_out_nor_counts_a_value_twice(shop):
     shop.origin("""CREATE TABLE t AS SELECT md5(i::text) AS s, CASE WHEN i % 500 = 0 THEN date 'infinity' END AS d

@@ -2,7 +2,7 @@
 
 NULLs travel as a marker, and values of varying width are joined by a separator. Data can imitate either, which makes
 the counts disagree, and then that step is streamed instead. A value too large to hold many of at once travels as
-another marker, and its row alone is streamed.
+another marker, or cut short, and its row alone is streamed.
 """
 
 from collections.abc import Callable, Generator, Iterator, Sequence
@@ -23,6 +23,8 @@ from carbon_ingest.origin.types import RULES, value_sql, wire_width
 LARGE_VALUE = 1500
 """PostgreSQL compresses or moves a value this small only in a row that stays large, so a page holds few of them."""
 
+_LONGEST_NUMBER = 100
+_AS_STORED = ("text", "varchar", "bpchar", "bytea")
 _MAX_LESSONS = 3
 _NULL_FIXED = bytes(range(0x81, 0x91))
 _NULL = b"\x02"
@@ -45,9 +47,19 @@ def _is_small(column: Column) -> sql.Composed | None:
     declared_short = origin.base in ("varchar", "bpchar") and 0 <= origin.modifier <= LARGE_VALUE // 4
     if origin.fixed_size or (plain and (declared_short or origin.base == "numeric")):
         return None
-    if plain and origin.base in ("text", "varchar", "bpchar", "bytea"):
+    if plain and origin.base in _AS_STORED:
         return sql.SQL("octet_length({}) <= {}").format(name, LARGE_VALUE)
     return sql.SQL("pg_column_size({0}) <= {1} AND pg_column_compression({0}) IS NULL").format(name, LARGE_VALUE)
+
+
+def _cut_at(column: Column) -> int | None:
+    """Stored size says little of a number's length: 1e100000 takes eight bytes, alone or inside another value."""
+    origin = column.origin
+    if origin.fixed_size or wire_width(column):
+        return None
+    if not origin.is_array and origin.base == "numeric":
+        return _LONGEST_NUMBER if origin.modifier < 0 else None
+    return None if not origin.is_array and origin.base in _AS_STORED else 4 * LARGE_VALUE
 
 
 def _aggregate(column: Column, counted: bool) -> sql.Composed:
@@ -55,6 +67,8 @@ def _aggregate(column: Column, counted: bool) -> sql.Composed:
     value = sql.SQL("{}({})").format(sql.Identifier(send), value_sql(column)) if send else value_sql(column)
     marks = (_NULL_FIXED[:width], None, None) if width else (_NULL, _LARGE, _separator(column))
     null, large, separator = (mark.decode() if mark and not send else mark for mark in marks)
+    if length := _cut_at(column):
+        value = sql.SQL("substr({}, 1, {})" if send else "({})::varchar({})").format(value, length)
     if not width and (small := _is_small(column)):
         value = sql.SQL("CASE WHEN NOT ({}) THEN {} ELSE {} END").format(small, large, value)
     if counted or not width:
@@ -84,6 +98,7 @@ class Packer:
     def __init__(self, columns: Sequence[Column]) -> None:
         self.columns = columns
         self._may_be_large = [index for index, each in enumerate(columns) if not wire_width(each) and _is_small(each)]
+        self._cuts = {index: length for index, each in enumerate(columns) if (length := _cut_at(each))}
         self._lessons = 0
         self._count(set())
 
@@ -128,6 +143,8 @@ class Packer:
         large = np.zeros(len(arrays[-1]), bool)
         for index in self._may_be_large:
             large |= pc.equal(arrays[index], _LARGE).fill_null(False).to_numpy(zero_copy_only=False)
+        for index, length in self._cuts.items():
+            large |= pc.binary_length(arrays[index]).fill_null(0).to_numpy() >= length
         if not large.any():
             return arrays
         left.rows.append(wire.positions(arrays[-1].filter(large), 0))
