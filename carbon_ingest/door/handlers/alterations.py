@@ -140,8 +140,10 @@ def set_route(session: Session, statement: s.SetReadRoute) -> None:
         table, item = registry.live(db, session.actor, session.table(statement.name), _ACTION)
         reason = access.check(db, session.actor, Privilege.MODIFY, table, _ACTION)
     definition = rights.definition_of(item)
-    with rights.owners_visits(session.planes, session.observer, session.actor, _ACTION, Privilege.MODIFY) as visit_for:
-        if statement.route == "lake" and (cause := verify(visit_for(table, item), item, named=False).cause):
+    if statement.route == "lake":
+        with rights.owners_visits(session.planes, session.observer, session.actor, _ACTION, Privilege.MODIFY) as visit:
+            cause = verify(visit(table, item), item, named=False).cause
+        if cause:
             raise RefusedError(
                 f"{item.table} does not pass VERIFY: {cause}. Its reads still go to the {item.route}.",
                 f"First run: REFRESH TABLE {item.table}",
