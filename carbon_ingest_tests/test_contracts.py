@@ -121,6 +121,23 @@ def test_contracts_add_up_to_the_strictest(shop):
     assert shop.names("SHOW CONTRACTS") == ["acme", "b"]
 
 
+@pytest.mark.parametrize("query", ["SELECT * FROM shop.public.orders", "SELECT 1 AS id -- one"])
+def test_a_table_made_from_show_create_table_has_the_same_contracts(shop, query):
+    shop.orders(3)
+    shop.sql(f"""{ACME}; CREATE CONTRACT "Bolt's" OPTIONS (counterparty 'Bolt');
+        CREATE TABLE model WITH (contract = acme) AS {query}
+        ; ALTER TABLE model SET (contract = "Bolt's")""")
+    shop.sql(shop.one("SHOW CREATE TABLE model")["statement"].replace("model", "twin"))
+    assert held(shop, "twin") == ["Bolt's", "acme"]
+
+
+def test_show_contracts_lists_for_others_only_those_on_what_they_may_read(shop):
+    shop.sql(f"""{ACME}; CREATE CONTRACT b OPTIONS (counterparty 'Bolt'); CREATE TABLE a WITH (contract acme) AS SELECT 1;
+        CREATE TABLE b WITH (contract b) AS SELECT 1 AS id; CREATE TABLE from_b AS SELECT * FROM b; CREATE USER analyst;
+        GRANT USE SCHEMA, USE CONNECTION ON WORKSPACE TO analyst; GRANT SELECT ON TABLE from_b TO analyst""")
+    assert shop.names("SHOW CONTRACTS", acting_as="analyst") == ["b"]
+
+
 def test_no_value_slips_out_in_a_message(shop):
     shop.sql(ACME)
     shop.orders(3, "WITH (contract = 'acme')")

@@ -1,7 +1,7 @@
 """Items, and the finished ranges that outlive a failed run."""
 
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 import sqlalchemy as sa
 
@@ -85,6 +85,19 @@ def in_schema(db: sa.Connection, parent: Securable) -> dict[Securable, Item]:
 def in_workspace(db: sa.Connection, workspace: Securable) -> dict[Securable, Item]:
     schemas = securables.children(db, workspace, Kind.SCHEMA)
     return {securable: each for parent in schemas for securable, each in in_schema(db, parent).items()}
+
+
+def usable(
+    db: sa.Connection, actor: Actor, parent: Securable | None, *any_of: Privilege
+) -> Iterator[tuple[Securable, Item]]:
+    """The items of a schema, or of them all, on which the actor has one of the privileges.
+
+    One at a time: thousands held at once would have the garbage collector look through them again and again.
+    """
+    schemas = [parent] if parent else securables.children(db, actor.workspace, Kind.SCHEMA)
+    documents = {table: text for each in schemas for table, text in securables.documents(db, each, Kind.TABLE)}
+    for table in access.usable(db, actor, documents, *any_of):
+        yield table, Item.model_validate_json(documents[table])
 
 
 def made_from(db: sa.Connection, workspace: Securable, source_id: str) -> list[Item]:

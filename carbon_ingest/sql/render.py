@@ -20,14 +20,24 @@ def _create(
     return "\n  ".join([*lines, body])
 
 
-def create_table(name: TableName, definition: CopyDefinition, schedule: Schedule | None) -> str:
+def _attaching(name: TableName, contracts: Sequence[str]) -> str:
+    """CREATE TABLE takes one contract, and the rest follow it."""
+    return "".join(f";\nALTER TABLE {name} SET (contract = {literal(each)})" for each in contracts)
+
+
+def create_table(
+    name: TableName, definition: CopyDefinition, schedule: Schedule | None, contracts: Sequence[str]
+) -> str:
     body = f"LIKE {definition.source}" if definition.shape_only else f"AS {select(definition)}"
-    return _create(name, definition.partitioning, list(_options(definition.options)), schedule, body)
+    create = _create(name, definition.partitioning, list(_options(definition.options)), schedule, body)
+    return create + _attaching(name, [each for each in contracts if each != definition.options.contract])
 
 
-def create_derived(item: Item) -> str:
+def create_derived(item: Item, contracts: Sequence[str]) -> str:
     assert item.derivation is not None
-    return _create(item.table, item.derivation.partitioning, (), item.schedule, f"AS {item.derivation.query}")
+    first = [f"contract = {literal(each)}" for each in contracts[:1]]
+    create = _create(item.table, item.derivation.partitioning, first, item.schedule, f"AS {item.derivation.query}")
+    return create + _attaching(item.table, contracts[1:])
 
 
 def select(definition: CopyDefinition) -> str:

@@ -68,10 +68,10 @@ def show(session: Session, _: s.ShowContracts) -> Result:
     with session.control.reading() as db:
         is_admin, visible = access.allows(db, actor, Privilege.ADMINISTRATION, actor.workspace), set[str]()
         if not is_admin:
-            items = registry.in_workspace(db, actor.workspace)
-            candidates = [*items, *securables.children(db, actor.workspace, Kind.CONNECTION)]
-            for each in access.usable(db, actor, candidates, Privilege.SELECT, Privilege.USE_CONNECTION):
-                visible |= dict(items[each].imports).keys() if each in items else {each.id}
+            gates = securables.children(db, actor.workspace, Kind.CONNECTION)
+            visible = {each.id for each in access.usable(db, actor, gates, Privilege.SELECT, Privilege.USE_CONNECTION)}
+            for _table, item in registry.usable(db, actor, None, Privilege.SELECT):
+                visible.update(source for source, _moment in item.imports)
         for securable, document in securables.documents(db, actor.workspace, Kind.CONTRACT):
             contract = Contract.model_validate_json(document)
             holders = [each for each in contracts.holders(db, securable) if is_admin or each in visible]

@@ -4,19 +4,20 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from carbon_ingest.control import access, contracts, principals, registry, securables
-from carbon_ingest.control.database import Db
 from carbon_ingest.door.handlers import foreign
 from carbon_ingest.door.session import Session
 from carbon_ingest.errors import RefusedError, UsageError
 from carbon_ingest.items import descriptor
-from carbon_ingest.model.access import Actor, Kind, Privilege, Securable
+from carbon_ingest.model.access import Kind, Privilege
 from carbon_ingest.model.contract import imported_under
-from carbon_ingest.model.item import Item, Published, State
+from carbon_ingest.model.item import State
 from carbon_ingest.model.names import DEFAULT, WAREHOUSE, check_schema_name, dotted, quote, schema_name
 from carbon_ingest.model.relation import Column, ForeignKey
 from carbon_ingest.model.result import Result
 from carbon_ingest.sql import render
 from carbon_ingest.sql import statements as s
+
+_ANY = (Privilege.SELECT, Privilege.MODIFY, Privilege.EXPORT, Privilege.DROP)
 
 
 def create_schema(session: Session, statement: s.CreateSchema) -> None:
@@ -41,12 +42,6 @@ def show_schemas(session: Session, statement: s.ShowSchemas) -> Result:
         schemas = securables.children(db, session.actor.workspace, Kind.SCHEMA)
         usable = access.usable(db, session.actor, schemas, Privilege.USE_SCHEMA)
         return Result(("name", "owner"), [(each.name, principals.name_of(db, each.owner_id)) for each in usable])
-
-
-def visible(db: Db, actor: Actor, items: dict[Securable, Item]) -> list[tuple[Securable, Item, Published]]:
-    """The live tables on which the actor has any privilege."""
-    usable = access.usable(db, actor, items, Privilege.SELECT, Privilege.MODIFY, Privilege.EXPORT, Privilege.DROP)
-    return [(each, items[each], published) for each in usable if (published := items[each].published)]
 
 
 def show_tables(session: Session, statement: s.ShowTables) -> Result:
@@ -76,7 +71,8 @@ def show_tables(session: Session, statement: s.ShowTables) -> Result:
                 published.bytes,
                 names[table.owner_id].name,
             )
-            for table, item, published in visible(db, session.actor, registry.in_schema(db, schema))
+            for table, item in registry.usable(db, session.actor, schema, *_ANY)
+            if (published := item.published)
         ]
     return Result(("name", "kind", "rows", "bytes", "owner"), rows)
 
@@ -84,10 +80,8 @@ def show_tables(session: Session, statement: s.ShowTables) -> Result:
 def show_copies(session: Session, _: s.ShowCopies) -> Result:
     rows, now = [], datetime.now(UTC)
     with session.control.reading() as db:
-        items = registry.in_workspace(db, session.actor.workspace)
         copies = {schema.name: copy for schema, copy in registry.schema_copies(db, session.actor.workspace).items()}
-        for table in access.usable(db, session.actor, items, Privilege.SELECT, Privilege.MODIFY):
-            item = items[table]
+        for _table, item in registry.usable(db, session.actor, None, Privilege.SELECT, Privilege.MODIFY):
             if item.definition and item.is_copy and item.state is not State.PENDING:
                 schedule = item.schedule_in(copies.get(item.table.schema_name))
                 last, published = item.last_run, item.published
@@ -107,8 +101,9 @@ def show_copies(session: Session, _: s.ShowCopies) -> Result:
 def show_create_table(session: Session, statement: s.ShowCreateTable) -> Result:
     with session.control.transaction() as db:
         _, item = registry.authorised(db, session.actor, session.table(statement.name), Privilege.SELECT, "DESCRIBE")
+        own = sorted(each.name for each in contracts.attached(db, [item.id]).get(item.id, ()))
     if item.derivation:
-        return Result.of(statement=render.create_derived(item))
+        return Result.of(statement=render.create_derived(item, own))
     if item.definition is None:
         raise RefusedError(f"No query makes {item.table}.", "SHOW LINEAGE says what it came from.")
     # What a schema's EXCLUDE keeps at the origin stays there if the statement is run on its own.
@@ -116,9 +111,8 @@ def show_create_table(session: Session, statement: s.ShowCreateTable) -> Result:
     definition = item.definition.but(
         selection=selection.but(excepted=tuple(dict.fromkeys((*selection.excepted, *left_out))))
     )
-    return Result.of(
-        statement=render.create_table(item.table, item.definition if selection.columns else definition, item.schedule)
-    )
+    shown = item.definition if selection.columns else definition
+    return Result.of(statement=render.create_table(item.table, shown, item.schedule, own))
 
 
 def columns_of(columns: Sequence[Column], key: Sequence[str], foreign_keys: Sequence[ForeignKey]) -> Result:
