@@ -7,6 +7,7 @@ another marker, or cut short, and its row alone is streamed.
 
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -78,9 +79,8 @@ def _aggregate(column: Column, counted: bool) -> sql.Composed:
 
 class _Step(NamedTuple):
     pages: Range
-    counts: memoryview
-    tids: memoryview
-    values: list[memoryview]
+    row: streamed.Row
+    """The counts, the tids, and then a value for each column."""
 
 
 @dataclass
@@ -156,12 +156,13 @@ class Packer:
 
         An imitation can only add values or NULLs, so those of one step cannot hide those of another.
         """
-        tids = b"".join(step.tids for step in steps)
+        fields = zip(*(step.row for step in steps), strict=True)
+        count_arrays, tids = next(fields), b"".join(next(fields))
         rows = len(tids) // wire.TID_WIDTH
-        counts = np.frombuffer(b"".join(step.counts[_ARRAY_HEADER:] for step in steps), _ELEMENT)["count"]
+        counts = np.frombuffer(b"".join(each[_ARRAY_HEADER:] for each in count_arrays), _ELEMENT)["count"]
         present = iter(counts.reshape(len(steps), len(self._counted)).sum(0).tolist())
         arrays, disagreeing = [], set()
-        for column, *pieces in zip(self.columns, *(step.values for step in steps), strict=True):
+        for column, pieces in zip(self.columns, fields, strict=True):
             nulls = rows - next(present) if column.name in self._counted else 0
             if width := wire_width(column):
                 array = _fixed(b"".join(pieces), width, rows, nulls)
@@ -173,12 +174,12 @@ class Packer:
         return [*arrays, wire.fixed(tids, wire.TID_WIDTH, rows, None)], disagreeing
 
 
-def _batches(batches: Iterator[list[list[memoryview]]], steps: list[Range]) -> Iterator[list[_Step]]:
+def _batches(batches: Iterator[list[streamed.Row]], steps: list[Range]) -> Iterator[list[_Step]]:
     """The origin sends one row a step, in order. Steps that found no rows are left out."""
     asked = iter(steps)
     for rows in batches:
-        answered = [_Step(next(asked), counts, tids, values) for counts, tids, *values in rows]
-        if filled := [step for step in answered if step.tids]:
+        answered = [_Step(next(asked), row) for row in rows]
+        if filled := [step for step in answered if next(islice(step.row, 1, None))]:
             yield filled
 
 

@@ -1,6 +1,7 @@
 """The general transport: binary COPY, for views, wide rows and anything else that cannot be packed."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -37,14 +38,23 @@ def fetch(link: Link, query: sql.Composed, widths: Sequence[int | None], batch_b
         yield columns
 
 
-def rows(link: Link, query: sql.Composed, batch_bytes: int) -> Iterator[list[list[memoryview]]]:
-    """Batches of a few large rows. A NULL is an empty field."""
+@dataclass(frozen=True)
+class Row:
+    """Its fields are cut as they are asked for, since thousands of views held at once slow the garbage collector."""
+
+    data: memoryview
+    start: int
+
+    def __iter__(self) -> Iterator[memoryview]:
+        """A NULL is an empty field."""
+        data, at = self.data, self.start
+        for _ in range(int.from_bytes(data[at - 2 : at])):
+            start = at + 4
+            at = start + max(int.from_bytes(data[at:start], signed=True), 0)
+            yield data[start:at]
+
+
+def rows(link: Link, query: sql.Composed, batch_bytes: int) -> Iterator[list[Row]]:
+    """Batches of a few large rows."""
     for data, starts in _copy(link, query, batch_bytes):
-        yield [list(_fields(memoryview(data), start)) for start in starts.tolist()]
-
-
-def _fields(data: memoryview, at: int) -> Iterator[memoryview]:
-    for _ in range(int.from_bytes(data[at - 2 : at])):
-        start = at + 4
-        at = start + max(int.from_bytes(data[at:start], signed=True), 0)
-        yield data[start:at]
+        yield [Row(memoryview(data), start) for start in starts.tolist()]
