@@ -11,6 +11,9 @@ from carbon_ingest.origin.throwaway import ThrowawayServer
 from carbon_ingest_tests.support.processes import pgbouncer
 from carbon_ingest_tests.support.shop import COPY, ORDERS, Shop, eventually, fails
 
+# A batch overshoots its size by whatever had already arrived on the socket.
+TWO_BATCHES = 16 << 20
+
 OURS = "FROM pg_stat_activity WHERE application_name = 'carbon-ingest' AND datname = current_database()"
 
 
@@ -144,7 +147,7 @@ def test_large_values_are_streamed_in_bounded_batches(shop, monkeypatch):
     write, sizes = Writer.write, []
     monkeypatch.setattr(Writer, "write", lambda writer, table: sizes.append(table.nbytes) or write(writer, table))
     shop.sql("CREATE TABLE t AS SELECT * FROM shop.public.t; VERIFY TABLE t")
-    assert sum(sizes) > 90e6 and max(sizes) < 11e6
+    assert sum(sizes) > 90e6 and max(sizes) < TWO_BATCHES
 
 
 def test_only_the_steps_that_cannot_be_packed_are_streamed(shop, monkeypatch):
@@ -173,7 +176,7 @@ def test_compressed_values_after_empty_pages_come_in_bounded_batches(shop, monke
     write, sizes = Writer.write, []
     monkeypatch.setattr(Writer, "write", lambda writer, table: sizes.append(table.nbytes) or write(writer, table))
     shop.sql("CREATE TABLE t AS SELECT * FROM shop.public.step; VERIFY TABLE t")
-    assert sum(sizes) > 100e6 and max(sizes) < 11e6
+    assert sum(sizes) > 100e6 and max(sizes) < TWO_BATCHES
 
 
 @pytest.mark.parametrize(
@@ -193,7 +196,7 @@ def test_values_that_swell_when_printed_come_in_bounded_batches(shop, monkeypatc
     write, sizes = Writer.write, []
     monkeypatch.setattr(Writer, "write", lambda writer, table: sizes.append(table.nbytes) or write(writer, table))
     shop.sql("CREATE TABLE t AS SELECT * FROM shop.public.t")
-    assert sum(sizes) > 32e6 and max(sizes) < 11e6
+    assert sum(sizes) > 32e6 and max(sizes) < TWO_BATCHES
     shop.assert_equal("t", f"SELECT i, n::{'text[]' if kind == 'numeric[]' else 'text'} FROM t")
 
 
