@@ -99,18 +99,13 @@ def vacuum_all(session: Session, statement: s.VacuumAll) -> Result:
     """Every table that the caller may modify. Abandoned copies have no table, so they take the workspace's right."""
     actor = session.actor
     with session.control.transaction() as db:
-        items = registry.in_workspace(db, actor.workspace)
-        tables = access.usable(db, actor, items, Privilege.MODIFY)
+        tables = dict(registry.usable(db, actor, None, Privilege.MODIFY))
         everywhere = access.allows(db, actor, Privilege.MODIFY, actor.workspace)
         for table in [*tables, *([actor.workspace] if everywhere or not tables else [])]:
             access.require(db, actor, Privilege.MODIFY, table, "VACUUM")
     with Run.brief(session.planes, session.observer) as run:
-        settle_abandoned(run, [items[table] for table in tables])
-        rows = [
-            _vacuumed(session, run, items[table], statement.hours)
-            for table in tables
-            if items[table].state is State.LIVE
-        ]
+        settle_abandoned(run, list(tables.values()))
+        rows = [_vacuumed(session, run, item, statement.hours) for item in tables.values() if item.state is State.LIVE]
         if everywhere and (removed := upkeep.vacuum_abandoned(run, actor.workspace, _hours(statement.hours))).files:
             rows.append(("(abandoned copies)", 0, removed.files, removed.bytes))
     return Result(_VACUUMED, rows)
