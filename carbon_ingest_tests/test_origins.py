@@ -11,9 +11,6 @@ from carbon_ingest.origin.throwaway import ThrowawayServer
 from carbon_ingest_tests.support.processes import pgbouncer
 from carbon_ingest_tests.support.shop import COPY, ORDERS, Shop, eventually, fails
 
-# A batch overshoots its size by whatever had already arrived on the socket.
-TWO_BATCHES = 16 << 20
-
 OURS = "FROM pg_stat_activity WHERE application_name = 'carbon-ingest' AND datname = current_database()"
 
 
@@ -139,15 +136,21 @@ def test_transactions_are_named_and_read_only(shop):
         shop.sql("CREATE TABLE w AS SELECT * FROM shop.public.v WHERE pg_catalog.pg_terminate_backend(1)")
 
 
-def test_large_values_are_streamed_in_bounded_batches(shop, monkeypatch):
+@pytest.fixture
+def sizes(monkeypatch):
+    """The bytes of each batch that reaches a Parquet writer."""
     from carbon_ingest.lake.writing import Writer
 
-    shop.origin("""CREATE TABLE t AS SELECT i, repeat('z', CASE WHEN i > 5000 THEN 1048576 ELSE 1 END) AS s,
-        to_jsonb(repeat('y', CASE WHEN i < 200 THEN 150000 ELSE 1 END)) AS j FROM generate_series(1, 5060) i""")
     write, sizes = Writer.write, []
     monkeypatch.setattr(Writer, "write", lambda writer, table: sizes.append(table.nbytes) or write(writer, table))
+    return sizes
+
+
+def test_large_values_are_streamed_in_bounded_batches(shop, sizes):
+    shop.origin("""CREATE TABLE t AS SELECT i, repeat('z', CASE WHEN i > 5000 THEN 1048576 ELSE 1 END) AS s,
+        to_jsonb(repeat('y', CASE WHEN i < 200 THEN 150000 ELSE 1 END)) AS j FROM generate_series(1, 5060) i""")
     shop.sql("CREATE TABLE t AS SELECT * FROM shop.public.t; VERIFY TABLE t")
-    assert sum(sizes) > 90e6 and max(sizes) < TWO_BATCHES
+    assert sum(sizes) > 90e6 and max(sizes) < 11e6
 
 
 def test_only_the_steps_that_cannot_be_packed_are_streamed(shop, monkeypatch):
@@ -168,15 +171,11 @@ def test_only_the_steps_that_cannot_be_packed_are_streamed(shop, monkeypatch):
     assert shop.one("VERIFY TABLE t")["status"] == "equal"
 
 
-def test_compressed_values_after_empty_pages_come_in_bounded_batches(shop, monkeypatch):
-    from carbon_ingest.lake.writing import Writer
-
+def test_compressed_values_after_empty_pages_come_in_bounded_batches(shop, sizes):
     shop.origin("""CREATE TABLE step AS SELECT i, NULL::text AS s FROM generate_series(1, 200000) i;
         INSERT INTO step SELECT -i, repeat('a', 4000) FROM generate_series(1, 25000) i; DELETE FROM step WHERE i > 0""")
-    write, sizes = Writer.write, []
-    monkeypatch.setattr(Writer, "write", lambda writer, table: sizes.append(table.nbytes) or write(writer, table))
     shop.sql("CREATE TABLE t AS SELECT * FROM shop.public.step; VERIFY TABLE t")
-    assert sum(sizes) > 100e6 and max(sizes) < TWO_BATCHES
+    assert sum(sizes) > 100e6 and max(sizes) < 11e6
 
 
 @pytest.mark.parametrize(
@@ -188,15 +187,12 @@ def test_compressed_values_after_empty_pages_come_in_bounded_batches(shop, monke
         ("numrange", "[0,1e40000)", "[0,1)"),
     ],
 )
-def test_values_that_swell_when_printed_come_in_bounded_batches(shop, monkeypatch, kind, huge, small):
-    from carbon_ingest.lake.writing import Writer
-
+def test_values_that_swell_when_printed_come_in_bounded_batches(shop, sizes, kind, huge, small):
     shop.origin(f"""CREATE TABLE t AS SELECT i, (ARRAY['{huge}', '{small}', NULL])[i % 3 + 1]::{kind} AS n
         FROM generate_series(1, 2400) i""")
-    write, sizes = Writer.write, []
-    monkeypatch.setattr(Writer, "write", lambda writer, table: sizes.append(table.nbytes) or write(writer, table))
     shop.sql("CREATE TABLE t AS SELECT * FROM shop.public.t")
-    assert sum(sizes) > 32e6 and max(sizes) < TWO_BATCHES
+    # A batch overshoots its 8 MiB by whatever had already arrived.
+    assert sum(sizes) > 32e6 and max(sizes) < 16 << 20
     shop.assert_equal("t", f"SELECT i, n::{'text[]' if kind == 'numeric[]' else 'text'} FROM t")
 
 
