@@ -42,6 +42,8 @@ def pytest_addoption(parser):
     parser.addoption(
         "--postgres", type=Path, help="the folder of PostgreSQL's programs; the newest installed by default"
     )
+    parser.addoption("--sample-seed", type=int, default=1, help="which values the differential tests generate")
+    parser.addoption("--long", action="store_true", help="the differential tests try many more calls and queries")
 
 
 @pytest.hookimpl(tryfirst=True)

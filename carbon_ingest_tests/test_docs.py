@@ -13,6 +13,7 @@ import pytest
 from carbon_ingest.settings import Settings
 from carbon_ingest.sql.options import OPTION_NAMES
 from carbon_ingest.sql.parser import parse_script
+from carbon_ingest_tests.compiler import functions_page
 from carbon_ingest_tests.support.shop import CARBON, COPY, fails
 
 ROOT = Path(__file__).parents[1]
@@ -147,3 +148,7 @@ def test_the_files_that_a_guide_names_exist(page):
     files = [str(path) for folder in ROOT.glob("carbon_ingest*") for path in folder.rglob("*")]
     named = re.findall(r"`([\w/]+\w\.(?:py|sql))`", page.read_text())
     assert named and [name for name in named if not any(path.endswith(f"/{name}") for path in files)] == []
+
+
+def test_the_list_of_functions_is_the_allow_list():
+    assert functions_page.PAGE.read_text() == functions_page.page(), functions_page.__doc__

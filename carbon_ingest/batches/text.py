@@ -115,7 +115,10 @@ def to_text(values: pa.Array, iceberg_type: str = "") -> pa.Array:
     if _is.is_decimal(kind) and kind.scale > 6:
         # Arrow writes small decimals with an exponent.
         text = pc.if_else(pc.starts_with(text, "0E"), f"0.{'0' * kind.scale}", text)
-        return _replace_where(text, pc.match_substring(text, "E"), values, "{:f}".format)
+        text = _replace_where(text, pc.match_substring(text, "E"), values, "{:f}".format)
+    if _is.is_decimal(kind) and kind.precision == 38 and kind.scale >= 18:
+        # Such a type holds a bare numeric or a quotient, whose zeros say nothing.
+        return pc.ascii_rtrim(pc.ascii_rtrim(text, "0"), ".")
     return text
 
 

@@ -15,10 +15,10 @@ from pyiceberg.expressions.visitors import bind
 from carbon_ingest.errors import NotFoundError
 from carbon_ingest.lake import files
 from carbon_ingest.lake.errors import using_files
-from carbon_ingest.lake.schema import by_column
+from carbon_ingest.lake.schema import by_column, earlier_columns
 from carbon_ingest.lake.table import LakeTable
 from carbon_ingest.model.checkpoint import DataFile
-from carbon_ingest.model.relation import ROW_ID, ROW_INDEX, Comparison
+from carbon_ingest.model.relation import ROW_ID, ROW_INDEX, Column, Comparison
 
 _PREDICATES: dict[str, Any] = {
     "=": expressions.EqualTo,
@@ -36,6 +36,10 @@ class Snapshot:
         if snapshot_id is None:
             raise NotFoundError("The table has no snapshot: another Iceberg writer has removed it.", "DROP TABLE it.")
         self.table, self.id, self.write_spec = table, snapshot_id, table.write_spec(0, snapshot_id)
+
+    def columns(self, today: Sequence[Column]) -> list[Column]:
+        """Its columns, given those that the table has now."""
+        return earlier_columns(self.write_spec.schema, self.table.iceberg.schema(), today)
 
     def data_files(self, comparisons: Sequence[Comparison] = ()) -> list[DataFile]:
         """The files that may have rows which meet the comparisons.

@@ -87,8 +87,11 @@ def earlier_columns(then: Schema, now: Schema, columns: Sequence[Column]) -> lis
     found = []
     for field, plain in zip(then.fields, columns_of(batch_schema(then)), strict=True):
         column = today.get(field.field_id, plain)
-        if column.full_type != plain.full_type:
-            column = plain.but(origin=plain.origin.but(number=column.origin.number))
+        if column is plain or column.full_type != plain.full_type:
+            # A string may have been an interval or an enum, so a query must not take it for text.
+            lost = "that a dropped or changed column had" if plain.type == "string" else ""
+            origin = plain.origin.but(number=column.origin.number, type_name=lost, is_array=plain.is_list)
+            column = plain.but(origin=origin)
         found.append(column.but(origin=column.origin.but(name=plain.name), required=field.required))
     return found
 

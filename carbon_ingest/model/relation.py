@@ -37,6 +37,10 @@ class OriginColumn(Value):
     """Changes whenever stored values could read differently although no row was written."""
     prints_names: bool = False
     """Its text holds names of other objects, as `regclass` does."""
+    type_name: str = Field("", exclude_if=lambda name: not name)
+    """The name of the type under any domains and one array, if it is not built in."""
+    labels: tuple[str, ...] = Field((), exclude_if=lambda labels: not labels)
+    """If that type is an enum: its labels, in their order."""
     loosely_equal: bool = False
     """Its collation can call different strings equal."""
     not_null: bool = False
@@ -140,6 +144,7 @@ class SourceTable(Value):
     """A policy may hide rows from the login."""
     populated: bool = True
     """False for a materialized view that has never been refreshed."""
+    encoding: str = "UTF8"
     loose_columns: dict[str, bool] = Field(default_factory=dict)
     """The columns in which different texts can be equal values. True for those that differ only in letter case."""
 

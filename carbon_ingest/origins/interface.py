@@ -205,7 +205,7 @@ class SqlSession(ABC):
 
     @abstractmethod
     def table_sql(self, table: SourceTable, columns: Sequence[Column], predicate: Predicate | None) -> str:
-        """A subquery that gives these columns with the types that a copy would have. `DELETED_AT` is NULL in it."""
+        """A subquery that gives these columns with the types that a query takes them to have. `DELETED_AT` is NULL in it."""
 
     @abstractmethod
     def rows(self, query: str, table: SourceTable, columns: Sequence[Column]) -> Iterator[pa.Table]:

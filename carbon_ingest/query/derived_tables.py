@@ -32,7 +32,6 @@ from carbon_ingest.query.inputs import LakeInput
 from carbon_ingest.runtime import openlineage
 from carbon_ingest.runtime.retries import with_retries
 from carbon_ingest.runtime.run import Run
-from carbon_ingest.sql.changes import RowChange
 from carbon_ingest.tables import mass_deletes
 from carbon_ingest.tables.mass_deletes import MassDelete
 from carbon_ingest.tables.published_state import refuse_change_by_another_writer
@@ -52,8 +51,7 @@ class WriteRequest:
     """The key that the rows must have. If None, they inherit an input's key, provided that it is still unique."""
     shape_only: bool = False
     is_edit: bool = False
-    target: int = 0
-    """For an edit: which of the query's inputs is the table itself."""
+    """The query's first input is then the table itself."""
     takes_values: bool = True
     """False for an edit in which other tables only chose the rows."""
 
@@ -158,7 +156,7 @@ def _finish(
     mass_delete: MassDelete | None = None,
 ) -> WriteResult:
     """Commits, unless there are no `counts` because the rows are unchanged."""
-    item, target = writer.item, request.query_result.inputs[request.target] if request.is_edit else None
+    item, target = writer.item, request.query_result.inputs[0] if request.is_edit else None
     sources = [source for read in request.query_result.inputs if read is not target for source in read.provenance]
     if request.shape_only or not request.takes_values:
         sources = [source.but(has_rows=False) for source in sources]
@@ -246,7 +244,7 @@ def rewrite(run: Run, item: Item, request: WriteRequest, *, full: bool = False) 
         )
 
 
-def edit(run: Run, item: LiveItem, query_result: QueryResult, target: LakeInput, change: RowChange) -> WriteResult:
+def edit(run: Run, item: LiveItem, query_result: QueryResult, target: LakeInput, verb: str) -> WriteResult:
     """Applies a MERGE, UPDATE or DELETE in one commit, and counts its actions. The caller holds the lease.
 
     Each row of the query's result has a row id, an action, and the new values.
@@ -258,7 +256,7 @@ def edit(run: Run, item: LiveItem, query_result: QueryResult, target: LakeInput,
         shape = published.shape
         _start(writer)
         writer.apply(_edits(query_result.tables, shape, writer.existing_files, counts))
-        if change.verb == "DELETE":
+        if verb == "DELETE":
             counts["DELETE"] = writer.deleted_rows
         elif writer.deleted_rows < counts["UPDATE"] + counts["DELETE"]:
             raise RefusedError(
@@ -269,9 +267,8 @@ def edit(run: Run, item: LiveItem, query_result: QueryResult, target: LakeInput,
         if shape.key and writer.appended_rows and not writer.is_unique(shape.key):
             run.observer.notice(f"{item.table} no longer has a key: ({', '.join(shape.key)}) repeats or has a NULL.")
             shape = shape.but(key=())
-        index = next(index for index, source in enumerate(query_result.inputs) if source is target)
-        takes_values = change.takes_values and bool(writer.appended_rows)
-        request = WriteRequest(query_result, _mark_edited, is_edit=True, target=index, takes_values=takes_values)
+        takes_values = query_result.takes_values and bool(writer.appended_rows)
+        request = WriteRequest(query_result, _mark_edited, is_edit=True, takes_values=takes_values)
         return _finish(writer, shape, request, RowCounts(counts["INSERT"], counts["UPDATE"], counts["DELETE"]))
 
 

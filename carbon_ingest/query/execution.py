@@ -1,31 +1,45 @@
 """Runs a query: entirely at its origin if the result would be the same there, and otherwise in DuckDB."""
 
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from enum import Enum, auto
 from functools import partial
 from itertools import chain
 from operator import attrgetter
 
 import pyarrow as pa
 
+from carbon_ingest.compiler.columns import column_of, type_of
+from carbon_ingest.compiler.query import BoundQuery, Query
+from carbon_ingest.compiler.scopes import Table
 from carbon_ingest.control import connections, origin_facts, vending
 from carbon_ingest.errors import RefusedError, UnrepresentableError
-from carbon_ingest.lake.query_engine import QueryEngine, open_query_engine
+from carbon_ingest.lake.query_engine import open_query_engine
 from carbon_ingest.model.arrow import plain_column
-from carbon_ingest.model.names import dotted, quote
+from carbon_ingest.model.names import WAREHOUSE, dotted, quote
 from carbon_ingest.model.observer import Observer
 from carbon_ingest.model.relation import ROW_ID, Column, Comparison
 from carbon_ingest.origins.interface import SqlSession
 from carbon_ingest.origins.reads import ReadRequest
 from carbon_ingest.query.inputs import Input, LakeInput, OriginInput, ReadContext, check_again, resolve
+from carbon_ingest.query.numeric_results import measured
 from carbon_ingest.runtime.origin_access import OriginAccess
 from carbon_ingest.runtime.retries import with_retries
 from carbon_ingest.runtime.run import Run
 from carbon_ingest.runtime.services import Services
-from carbon_ingest.sql.query import BoundQuery, Query
+
+
+class Care(Enum):
+    """What is done about numerics. Each costs more than the one before."""
+
+    USUAL = auto()
+    MEASURED = auto()
+    """An origin's bare numerics are read once beforehand, to choose their types."""
+    EXACT = auto()
+    """Also, what is computed from numerics may have any number of digits."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +49,8 @@ class QueryResult:
     inputs: Sequence[Input]
     keys: Sequence[tuple[str, ...]] = ()
     """The keys of inputs whose columns are in the result unchanged. A join may still have repeated their values."""
+    takes_values: bool = True
+    """False for an UPDATE or a MERGE in which other tables only choose the rows."""
 
 
 class Execution:
@@ -107,43 +123,27 @@ class Execution:
         """No file of a MERGE's target is skipped, because a row id counts among all of them."""
         return [] if index == self.query.target else bound.comparisons(index)
 
-    def _bind(self) -> tuple[BoundQuery, QueryEngine, list[Column], bool]:
-        """Resolves the query's columns and types.
+    def _bind(self, *, is_exact: bool = False) -> BoundQuery:
+        return BoundQuery(self.query, [Table(source.columns, source.key) for source in self.inputs], is_exact=is_exact)
 
-        DuckDB gives the result's types even if the origin will compute it, so that they do not depend on where it runs.
-        The last value returned says whether the origin will.
-        """
-        bound = BoundQuery(self.query, [source.columns for source in self.inputs])
-        memory = self.services.settings.memory_limit * 3 // 4
-        engine = self.stack.enter_context(open_query_engine(memory, self.services.scratch, self.observer))
-        for index, source in enumerate(self.inputs):
-            columns = bound.columns(index)
-            names = [column.name for column in columns]
-            if len({name.lower() for name in names}) < len(names):
-                raise RefusedError(
-                    "The query uses columns whose names differ only in letter case.", "Use one of them at a time."
-                )
-            scan = (
-                partial(source.scan, names, self._comparisons(bound, index)) if isinstance(source, LakeInput) else list
-            )
-            engine.register(f"t{index}", columns, scan)
-        columns, are_plain = engine.columns(bound.warehouse_sql(), bound.names)
-        for index in (index for index, padded in enumerate(bound.padded) if padded):
-            columns[index] = columns[index].but(rule="bpchar")
-        at_one_origin = len(self.sessions) == 1 and all(
-            isinstance(source, OriginInput) and source.keeps_values for source in self.inputs
-        )
-        return bound, engine, columns, at_one_origin and are_plain and bound.is_portable
+    def _runs_at_origin(self, bound: BoundQuery) -> bool:
+        if len(self.sessions) != 1 or len(self.remote) < len(self.inputs):
+            return False
+        return all(source.keeps_values and bound.is_portable(is_utf8=source.is_utf8) for source in self.remote.values())
+
+    def _table_sql(self, bound: BoundQuery, index: int, presented: str) -> str:
+        source = self.remote[index]
+        return bound.table_sql(index, presented, filtered=source.keeps_values, is_utf8=source.is_utf8)
 
     def _presented(self, bound: BoundQuery) -> dict[int, str]:
         return {
             index: self.sessions[source.connection.id].table_sql(
-                source.relation, bound.columns(index), source.predicate
+                source.relation, list(bound.columns(index).values()), source.predicate
             )
             for index, source in self.remote.items()
         }
 
-    def query_result(self) -> QueryResult:
+    def query_result(self, *, is_exact: bool) -> QueryResult:
         """Fetches the first batch before it returns, so that most failures come before any output."""
         source = self.inputs[0] if self.inputs else None
         names = (
@@ -152,13 +152,23 @@ class Execution:
             else None
         )
         traced: Sequence[tuple[int, str] | None]
+        takes_values = True
         if names and isinstance(source, LakeInput):
             named = {column.name: column for column in source.columns}
-            columns = [_as_query_result(named[name]) for name in names]
+            columns = [column_of(name, type_of(named[name])) for name in names]
             tables, traced = source.scan(names), [(0, name) for name in names]
         else:
-            bound, engine, columns, whole = self._bind()
-            tables, traced = self._rows(bound, engine, columns, whole), bound.passed_through()
+            bound = self._bind(is_exact=is_exact)
+            columns, tables, traced, takes_values = (
+                bound.result,
+                self._rows(bound),
+                bound.passed_through,
+                bound.takes_values,
+            )
+            if bound.unmeasured:
+                columns, tables = measured(
+                    columns, self._while_allowed(tables), bound.unmeasured, self.services.scratch, self.stack
+                )
         called = {traced_to: column.name for traced_to, column in zip(traced, columns, strict=False)}
         keys = [
             tuple(called[index, name] for name in source.key)
@@ -166,30 +176,40 @@ class Execution:
             if source.key and all((index, name) in called for name in source.key)
         ]
         first = next(tables := self._while_allowed(tables), None)
-        return QueryResult(columns, chain([] if first is None else [first], tables), self.inputs, keys)
+        return QueryResult(columns, chain([] if first is None else [first], tables), self.inputs, keys, takes_values)
 
-    def _rows(self, bound: BoundQuery, engine: QueryEngine, columns: list[Column], whole: bool) -> Iterator[pa.Table]:
-        sources = self._presented(bound)
-        for index, source in self.remote.items():
-            session = self.sessions[source.connection.id]
-            if whole:
-                yield from session.rows(bound.origin_sql(sources), source.relation, columns)
-                return
-            used, text = bound.columns(index), bound.table_sql(index, sources[index], filtered=source.keeps_values)
-            engine.store(f"t{index}", used, map(source.transforms.apply, session.rows(text, source.relation, used)))
-        yield from engine.rows(bound.warehouse_sql(), columns)
+    def _rows(self, bound: BoundQuery) -> Iterator[pa.Table]:
+        presented = self._presented(bound)
+        if self._runs_at_origin(bound):
+            first = self.remote[0]
+            return self.sessions[first.connection.id].rows(bound.origin_sql(presented), first.relation, bound.result)
+        memory = self.services.settings.memory_limit * 3 // 4
+        engine = self.stack.enter_context(open_query_engine(memory, self.services.scratch, self.observer))
+        for function in bound.functions:
+            engine.define(function)
+        for index, source in enumerate(self.inputs):
+            columns = bound.columns(index)
+            if isinstance(source, LakeInput):
+                names = [column.name for column in columns.values()]
+                engine.register(f"t{index}", columns, partial(source.scan, names, self._comparisons(bound, index)))
+            else:
+                text, session = self._table_sql(bound, index, presented[index]), self.sessions[source.connection.id]
+                rows = session.rows(text, source.relation, list(columns.values()))
+                engine.store(f"t{index}", columns, map(source.transforms.apply, rows))
+        return engine.rows(bound.warehouse_sql, bound.result)
 
     def fit_numerics(self) -> None:
         """Gives each `numeric` with no declared precision the type that a copy would. That reads all of its values."""
-        bound = BoundQuery(self.query, [source.columns for source in self.inputs])
+        bound = self._bind()
         for index, source in self.remote.items():
             if source.item is None:
-                request = ReadRequest(source.relation, tuple(bound.columns(index)))
+                request = ReadRequest(source.relation, tuple(bound.columns(index).values()))
                 fitted = self.sessions[source.connection.id].measure_types(request)
                 source.columns = [fitted.get(column.name, column) for column in source.columns]
 
     def explain(self) -> list[tuple[str, str, str]]:
-        bound, _, columns, whole = self._bind()
+        bound = self._bind()
+        whole, columns = self._runs_at_origin(bound), bound.result
         sources, lines = self._presented(bound), []
         for index, source in enumerate(self.inputs):
             name = dotted(*source.reference.name)
@@ -197,20 +217,15 @@ class Execution:
                 read, stored = (
                     len(source.snapshot.data_files(comparisons)) for comparisons in (bound.comparisons(index), ())
                 )
-                used = ", ".join(quote(column.name) for column in bound.columns(index))
+                used = ", ".join(quote(column.name) for column in bound.columns(index).values())
                 lines.append(
                     (name, "scan", f"{read} of {stored} files of snapshot {source.snapshot.id}; columns {used}")
                 )
             elif not whole:
-                lines.append((name, "sql", bound.table_sql(index, sources[index], filtered=source.keeps_values)))
+                lines.append((name, "sql", self._table_sql(bound, index, sources[index])))
         lines.append(("", "runs", "whole at the origin" if whole else "in the warehouse"))
         lines += [("", "sql", bound.origin_sql(sources))] if whole else []
         return lines + [("", "column", f"{quote(column.name)}: {column.full_type}") for column in columns]
-
-
-def _as_query_result(column: Column) -> Column:
-    """The column as a query's result has it: with its type, but no comment or NOT NULL."""
-    return plain_column(column.name, column.type, column.is_list).but(rule="bpchar" if column.rule == "bpchar" else "")
 
 
 def explained(services: Services, observer: Observer, context: ReadContext, query: Query) -> list[tuple[str, str, str]]:
@@ -221,26 +236,44 @@ def explained(services: Services, observer: Observer, context: ReadContext, quer
     return with_retries(services.settings, observer, attempt)
 
 
+def _until_numerics_fit[T](query: Query, attempt: Callable[[Care], T]) -> T:
+    # Only a table with a connection's name before it can have numerics that have not been measured.
+    is_federated = any(len(reference.name) == 3 and reference.name[0] != WAREHOUSE for reference in query.references)
+    for care in (Care.USUAL, Care.MEASURED) if is_federated else (Care.USUAL,):
+        with suppress(UnrepresentableError):
+            return attempt(care)
+    return attempt(Care.EXACT)
+
+
+def _started(
+    services: Services, observer: Observer, context: ReadContext, query: Query, stack: ExitStack, care: Care
+) -> QueryResult:
+    """DDL at an origin causes a retry until the first batch has arrived, and is an error after that."""
+
+    def attempt() -> QueryResult:
+        with ExitStack() as cleanup:
+            execution = Execution(services, observer, context, query, cleanup)
+            if care is not Care.USUAL and execution.remote:
+                execution.fit_numerics()
+            query_result = execution.query_result(is_exact=care is Care.EXACT)
+            stack.push(cleanup.pop_all())
+        return query_result
+
+    return with_retries(services.settings, observer, attempt)
+
+
 @contextmanager
 def run_query(services: Services, observer: Observer, context: ReadContext, query: Query) -> Iterator[QueryResult]:
-    """Runs the query, and keeps its transactions open until the block ends.
-
-    If a `numeric` in the first batch does not fit the usual type, it is measured and the query runs again. DDL at an
-    origin also causes a retry until the first batch has arrived, and is an error after that.
-    """
+    """Keeps its transactions open until the block ends. It runs again if a numeric of its first batch does not fit."""
     with ExitStack() as stack:
+        yield _until_numerics_fit(query, partial(_started, services, observer, context, query, stack))
 
-        def attempt(*, fitted: bool) -> QueryResult:
-            with ExitStack() as cleanup:
-                execution = Execution(services, observer, context, query, cleanup)
-                if fitted:
-                    execution.fit_numerics()
-                query_result = execution.query_result()
-                stack.push(cleanup.pop_all())
-            return query_result
 
-        try:
-            query_result = with_retries(services.settings, observer, partial(attempt, fitted=False))
-        except UnrepresentableError:
-            query_result = with_retries(services.settings, observer, partial(attempt, fitted=True))
-        yield query_result
+def store_query[T](run: Run, context: ReadContext, query: Query, store: Callable[[QueryResult], T]) -> T:
+    """For rows that nobody sees until all are written. So it can run again whichever numeric does not fit."""
+
+    def attempt(care: Care) -> T:
+        with ExitStack() as stack:
+            return store(_started(run.services, run.observer, replace(context, run=run), query, stack, care))
+
+    return _until_numerics_fit(query, attempt)

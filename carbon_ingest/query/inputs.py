@@ -6,13 +6,14 @@ from datetime import UTC, datetime
 
 import pyarrow as pa
 
+from carbon_ingest.compiler.query import Reference
 from carbon_ingest.control import access, connections, contracts, foreign, registry, retired, securables, trash
 from carbon_ingest.control.database import Db
 from carbon_ingest.errors import NotFoundError, RefusedError
 from carbon_ingest.lake import scan
 from carbon_ingest.lake.table import LakeTable
 from carbon_ingest.model.access import Actor, Kind, Privilege, Securable
-from carbon_ingest.model.arrow import columns_of, plain_column
+from carbon_ingest.model.arrow import plain_column
 from carbon_ingest.model.contract import Contract, check_purpose
 from carbon_ingest.model.copy import Predicate
 from carbon_ingest.model.item import CopyItem, Item, LiveItem
@@ -25,7 +26,6 @@ from carbon_ingest.runtime.provenance import provenance_of
 from carbon_ingest.runtime.run import Run
 from carbon_ingest.runtime.services import Services
 from carbon_ingest.runtime.transforms import Transforms
-from carbon_ingest.sql.query import Reference
 from carbon_ingest.tables.time_travel import is_before_narrowing
 
 LakeSnapshot = scan.Snapshot
@@ -83,7 +83,6 @@ class LakeInput:
 
     def open(self, services: Services) -> None:
         table, reference, item = table_of(services, self.item), self.reference, self.item
-        known = {(column.name, column.full_type): column for column in self.item.published.shape.stored_columns}
         if table.snapshot_id != self.item.published.snapshot_id:
             # A commit since the read was authorised may have brought in rows that are under another contract.
             with services.control.reading() as db:
@@ -106,9 +105,9 @@ class LakeInput:
                 why = f"That snapshot is from before {item.table} was changed to show less."
                 securable = securables.dropped_or_not(db, item.id)
                 access.check(db, self.context.actor, Privilege.MODIFY, securable, self.context.action, why)
-        self.columns = [
-            known.get((column.name, column.full_type), column) for column in columns_of(self.snapshot.write_spec.arrow)
-        ]
+        is_as_recorded = table.snapshot_id == item.published.snapshot_id
+        shape = item.published.shape if is_as_recorded else (table.published() or item.published).shape
+        self.columns = self.snapshot.columns(shape.stored_columns)
         if reference.numbered:
             self.columns.append(plain_column(ROW_INDEX, "long"))
 
@@ -179,6 +178,10 @@ class OriginInput:
     @property
     def accepts_row_security(self) -> bool:
         return self.item is not None and self.item.options.accepts_row_security
+
+    @property
+    def is_utf8(self) -> bool:
+        return self.relation.encoding == "UTF8"
 
     @property
     def keeps_values(self) -> bool:

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from pydantic import ValidationError
 
 from carbon_ingest.batches.text import to_text
+from carbon_ingest.compiler.query import Reference
 from carbon_ingest.control import access, registry
 from carbon_ingest.errors import RefusedError, UsageError
 from carbon_ingest.model.arrow import arrow_schema, plain_column
@@ -22,7 +23,6 @@ from carbon_ingest.query.execution import QueryResult, run_query
 from carbon_ingest.query.inputs import ReadContext
 from carbon_ingest.query.requests import ID_COLUMN, INDEX_COLUMN, ReadItem
 from carbon_ingest.runtime.services import Services
-from carbon_ingest.sql.query import Reference
 from carbon_ingest.sql.reads import Slice, query_of
 
 MAX_PAGE_ROWS = 1_000_000
@@ -118,7 +118,7 @@ class ItemReader:
             self.cursor.values,
             limit,
         )
-        query = query_of(reference, wanted, [column.name for column in self.key] if numbered and at_origin else None)
+        query = query_of(reference, wanted, self.key if numbered and at_origin else None)
         with run_query(self.services, self.observer, self.context, query) as query_result:
             yield query_result
 

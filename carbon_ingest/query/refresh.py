@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
+from carbon_ingest.compiler.query import Query
 from carbon_ingest.control import access, contracts, principals, registry
 from carbon_ingest.control.database import Db
 from carbon_ingest.errors import CarbonError, RefusedError
@@ -11,12 +12,11 @@ from carbon_ingest.model.item import DerivedItem, LastRun
 from carbon_ingest.model.observer import Observer
 from carbon_ingest.query import derived_tables
 from carbon_ingest.query.derived_tables import WriteRequest, WriteResult
-from carbon_ingest.query.execution import explained, run_query
+from carbon_ingest.query.execution import QueryResult, explained, store_query
 from carbon_ingest.query.inputs import ReadContext
 from carbon_ingest.runtime.run import Run
 from carbon_ingest.runtime.services import Services
-from carbon_ingest.sql.query import Query
-from carbon_ingest.sql.trees import parse_tree
+from carbon_ingest.sql.trees import ParsedSql
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def _query_of(plan: DerivedRefresh, item: DerivedItem) -> tuple[ReadContext, Que
     context = ReadContext(
         plan.owner, plan.purpose or derivation.purpose, needs_every_row=derivation.row_security == "refuse"
     )
-    return context, Query(parse_tree(derivation.query))
+    return context, Query(ParsedSql.of(derivation.query).tree)
 
 
 def explain(services: Services, observer: Observer, plan: DerivedRefresh) -> list[tuple[str, str, str]]:
@@ -71,10 +71,13 @@ def refresh(run: Run, plan: DerivedRefresh) -> WriteResult:
             return WriteResult("skipped", item, note="its schedule is paused")
         context, query = _query_of(plan, item)
         derivation = item.derivation.but(purpose=context.purpose, edited=False)
+
+        def store(rows: QueryResult) -> WriteResult:
+            request = WriteRequest(rows, lambda stored: stored.but(derivation=derivation))
+            return derived_tables.rewrite(run, item, request, full=plan.full)
+
         try:
-            with run_query(run.services, run.observer, replace(context, run=run), query) as rows:
-                request = WriteRequest(rows, lambda stored: stored.but(derivation=derivation))
-                return derived_tables.rewrite(run, item, request, full=plan.full)
+            return store_query(run, context, query, store)
         except CarbonError as error:
             with run.control.transaction() as db:
                 failure = LastRun(run_id=run.id, at=datetime.now(UTC), status="failed", error=error.public)

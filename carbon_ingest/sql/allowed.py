@@ -1,8 +1,7 @@
-"""The one place that decides which SQL is allowed. There are three levels.
+"""Decides what a copy's WHERE may contain. It is the origin's own SQL, so the allow-list of queries does not apply.
 
 | Level | Runs | Rule |
 |---|---|---|
-| A query | In DuckDB, or at an origin if it is portable | It only reads tables. |
 | A copy's WHERE | At the origin, with the connection's login | It may call the origin's functions, but none that reach further. |
 | A foreign table's WHERE | The same, for someone with a right to that table only | It uses nothing but the row. |
 """
@@ -22,11 +21,6 @@ CLOCK = (exp.CurrentDate, exp.CurrentTime, exp.CurrentTimestamp, exp.Localtime, 
 NUMBERS = (Type.SMALLINT, Type.INT, Type.BIGINT, Type.DECIMAL, Type.DOUBLE)
 MOMENTS = (Type.DATE, Type.TIMESTAMP, Type.TIMESTAMPTZ)
 
-_WRITES = (exp.DML, exp.DDL, exp.Into, exp.Lock, exp.Command, exp.Drop)
-# These read the settings or files of the process that runs the query.
-_NOT_IN_A_QUERY = re.compile(
-    r"current_setting|getenv|getvariable|write_log|(duckdb|pragma|pg|read|json_serialize)_.*|sleep.*"
-)
 # A read-only transaction does not stop these from reaching files, other sessions or other servers.
 _NOT_AT_AN_ORIGIN = re.compile(
     r"set_config|dblink.*|lo_.*|.*_to_xml.*|ts_stat|ts_rewrite|pg_(?!sleep|typeof|column_).*"
@@ -37,21 +31,6 @@ _SCALARS = (
     *(exp.Nullif, exp.Case, exp.If, exp.Interval, exp.Var, exp.Extract, exp.Substring, *COMPARISONS, *ARITHMETIC),
 )
 _CASTS = (*NUMBERS, *MOMENTS, Type.TIME, Type.UUID, Type.BOOLEAN, Type.TEXT)
-
-
-def writes(tree: exp.Expr) -> bool:
-    """True if it changes or locks anything. That is refused at every level, as soon as a statement is parsed."""
-    return tree.find(*_WRITES) is not None
-
-
-def check_query(tree: exp.Expr) -> None:
-    if tree.find(exp.Placeholder, exp.Parameter):
-        raise UsageError("A query cannot have parameters.", "Write the values into it.")
-    for call in tree.find_all(exp.Anonymous):
-        if _NOT_IN_A_QUERY.fullmatch(call.name.lower()):
-            raise RefusedError(f"{call.name}() is not available: a query reads tables, and nothing else.")
-    if not all(isinstance(table.this, exp.Identifier | exp.GenerateSeries) for table in tree.find_all(exp.Table)):
-        raise RefusedError("FROM takes tables, subqueries, VALUES, unnest and generate_series.")
 
 
 def check_copy_predicate(condition: exp.Expr) -> None:
@@ -66,11 +45,11 @@ def is_confined(condition: exp.Expr) -> bool:
     """True if a copy's WHERE is also allowed on a foreign table. The plan checks that its names are that table's columns."""
     has_own_columns = not any(column.table for column in condition.find_all(exp.Column))
     return has_own_columns and all(
-        is_harmless(node, (*CLOCK, exp.ILike, exp.Lower, exp.Upper)) for node in condition.walk()
+        _is_harmless(node, (*CLOCK, exp.ILike, exp.Lower, exp.Upper)) for node in condition.walk()
     )
 
 
-def is_harmless(node: exp.Expr, also: tuple[type[exp.Expr], ...] = ()) -> bool:
+def _is_harmless(node: exp.Expr, also: tuple[type[exp.Expr], ...] = ()) -> bool:
     """True if this one node can reach no other table, function or setting. `also` lists further kinds to allow."""
     if isinstance(node, exp.DataType):
         return node.this in _CASTS

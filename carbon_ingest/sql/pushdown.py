@@ -9,7 +9,8 @@ from carbon_ingest.errors import RefusedError, UsageError
 from carbon_ingest.model.copy import Predicate, Selection
 from carbon_ingest.model.names import dotted, quote
 from carbon_ingest.sql import allowed
-from carbon_ingest.sql.trees import clauses_of, parts_of, to_sql
+from carbon_ingest.sql.copy_trees import clauses_of, parse_tree, parts_of, to_sql
+from carbon_ingest.sql.trees import ParsedSql
 
 _CLOCK_WORDS = re.compile(r"\b(now|today|tomorrow|yesterday)\b", re.I)
 _CLOCK_FUNCTIONS = ("age", "transaction_timestamp", "statement_timestamp", "clock_timestamp")
@@ -29,8 +30,18 @@ class CopyQuery:
     """Tables in its subqueries that name no connection."""
 
 
-def as_copy(tree: exp.Expr) -> CopyQuery | None:
+def _may_be_copy(query: ParsedSql) -> bool:
+    fields = query.tree["SelectStmt"]
+    return (
+        fields.keys() - {"limitOption", "op", "whereClause"} == {"targetList", "fromClause"}
+        and "catalogname" in fields["fromClause"][0].get("RangeVar", {})
+        and all("ColumnRef" in target["ResTarget"]["val"] for target in fields["targetList"])
+    )
+
+
+def as_copy(query: ParsedSql) -> CopyQuery | None:
     """The query as a copy, if it is plain columns of one three-part name with at most a WHERE."""
+    tree = parse_tree(query.text) if _may_be_copy(query) else None
     if not isinstance(tree, exp.Select) or clauses_of(tree) - {"where"} != {"expressions", "from_"}:
         return None
     table = tree.args["from_"].this

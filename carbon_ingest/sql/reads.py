@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from sqlglot import exp
-
+from carbon_ingest.compiler.columns import origin_name, type_of
+from carbon_ingest.compiler.nodes import Node, walk
+from carbon_ingest.compiler.query import Query, Reference
 from carbon_ingest.errors import UsageError
+from carbon_ingest.model.names import literal
 from carbon_ingest.model.relation import ROW_INDEX, Column
-from carbon_ingest.sql.query import Query, Reference, sql_type
-from carbon_ingest.sql.trees import clauses_of, parse_query
+from carbon_ingest.sql.lexicon import split
+from carbon_ingest.sql.trees import ParsedSql
 
 
 @dataclass(frozen=True)
@@ -22,55 +24,58 @@ class Slice:
     limit: int | None = None
 
 
-def _condition(text: str) -> exp.Expr:
+def _condition(text: str) -> Node:
     wrapped = f"SELECT 1 WHERE\n{text}"
     try:
-        tree = parse_query(wrapped, 0, len(wrapped)).tree()
+        split(wrapped)
+        fields = ParsedSql.of(wrapped).tree["SelectStmt"]
     except UsageError:
-        tree = exp.Null()
-    if clauses_of(tree) != {"expressions", "where"} or tree.find(exp.Table):
+        fields = {}
+    if fields.keys() != {"targetList", "whereClause", "limitOption", "op"} or any(
+        "RangeVar" in n for n in walk(fields)
+    ):
         raise UsageError("A filter is one SQL condition on the table's own columns.", "For example: total > 5 AND paid")
-    condition: exp.Expr = tree.args["where"].this
+    condition: Node = fields["whereClause"]
     return condition
 
 
-def _column(name: str) -> exp.Column:
-    return exp.column(name, quoted=True)
+def _column(name: str) -> Node:
+    """A name in a tree can be of any length, which one in SQL cannot."""
+    return {"ResTarget": {"val": {"ColumnRef": {"fields": [{"String": {"sval": name}}]}}}}
 
 
-def _value(column: Column, text: str) -> exp.Expr:
-    if column.type == "binary":
-        return exp.Unhex(this=exp.Literal.string(text.removeprefix("\\x")))
-    text = text.rstrip(" ") if column.rule == "bpchar" else text
-    return exp.Cast(this=exp.Literal.string(text), to=sql_type(column.but(rule="")))
+def _compared(column: Column) -> str:
+    """An origin is sent its own types as text, and so can order them only as that."""
+    return origin_name(column.name) + "::text" * (type_of(column).name in ("enum", "citext", "other"))
 
 
-def _compared(column: Column) -> exp.Expr:
-    """A char(n) is compared without its padding, so it must be ordered without it too."""
-    return exp.cast(_column(column.name), "TEXT") if column.rule == "bpchar" else _column(column.name)
+def _following(by: Sequence[Column], after: Sequence[str]) -> str:
+    name, value = _compared(by[0]), literal(after[0])
+    return (
+        f"({name} > {value} OR {name} = {value} AND {_following(by[1:], after[1:])})" if by[1:] else f"{name} > {value}"
+    )
 
 
-def _following(by: Sequence[Column], after: Sequence[str]) -> exp.Expr:
-    name, value = _compared(by[0]), _value(by[0], after[0])
-    later = exp.GT(this=name, expression=value)
-    return exp.or_(later, exp.and_(name.eq(value), _following(by[1:], after[1:]))) if len(by) > 1 else later
+def _order(by: Sequence[Column]) -> str:
+    return f"ORDER BY {', '.join(map(_compared, by))}" if by else ""
 
 
-def query_of(reference: Reference, wanted: Slice, number_by: Sequence[str] | None = None) -> Query:
+def query_of(reference: Reference, wanted: Slice, number_by: Sequence[Column] | None = None) -> Query:
     """With `number_by` the table has no ROW_INDEX of its own, and its rows are numbered in that order."""
-    source: exp.Expr = exp.Table(this=exp.to_identifier(reference.name[-1], quoted=True))
-    if number_by is not None:
-        order = exp.Order(expressions=[exp.Ordered(this=_column(name)) for name in number_by]) if number_by else None
-        number = exp.Window(this=exp.RowNumber(), order=order, over="OVER") - 1
-        source = exp.select(exp.Star(), exp.alias_(number, ROW_INDEX, quoted=True)).from_(source).subquery("numbered")
-    select = exp.select(*([exp.Star()] if wanted.columns is None else map(_column, wanted.columns))).from_(source)
-    if wanted.filter is not None:
-        select = select.where(_condition(wanted.filter))
-    if wanted.after:
-        select = select.where(_following(wanted.by, wanted.after))
+    alias = origin_name(reference.name[-1])
+    number = f"row_number() OVER ({_order(number_by or ())}) - 1 AS {origin_name(ROW_INDEX)}"
+    source = alias if number_by is None else f"(SELECT *, {number} FROM t) AS {alias}"
+    where = f"WHERE {_following(wanted.by, wanted.after)}" if wanted.after else ""
     # A snapshot streams in the order of its own numbers, and sorting would read all of it.
-    if wanted.by and wanted.by[0].name != ROW_INDEX:
-        select = select.order_by(*map(_compared, wanted.by))
-    query = Query(select if wanted.limit is None else select.limit(wanted.limit))
+    order = _order(wanted.by) if wanted.by and wanted.by[0].name != ROW_INDEX else ""
+    limit = "" if wanted.limit is None else f"LIMIT {wanted.limit}"
+    split(text := f"SELECT * FROM {source} {where} {order} {limit}")
+    fields = ParsedSql.of(text).tree["SelectStmt"]
+    if wanted.columns is not None:
+        fields["targetList"] = list(map(_column, wanted.columns))
+    if wanted.filter is not None:
+        conditions = [_condition(wanted.filter), *([fields["whereClause"]] if where else ())]
+        fields["whereClause"] = {"BoolExpr": {"boolop": "AND_EXPR", "args": conditions}}
+    query = Query({"SelectStmt": fields})
     query.references = [reference]
     return query

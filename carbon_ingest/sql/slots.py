@@ -151,7 +151,7 @@ def _verb(cursor: Cursor) -> str:
 
 def query(cursor: Cursor) -> ParsedSql:
     """The rest of the statement, which must be a query."""
-    if _verb(cursor) not in ("select", "with", "("):
+    if _verb(cursor) not in ("select", "with", "values", "table", "("):
         cursor.fail("SELECT")
     return _rest(cursor, trees.parse_query)
 

@@ -58,7 +58,7 @@ def _request_for(session: Session, name: Name, *, whole_schema: bool) -> CopyReq
 
 def copied_by(session: Session, query: ParsedSql) -> tuple[Source, Selection] | None:
     """What the query copies. None unless it reads plain columns of one table at an origin, and nothing in the warehouse."""
-    found = pushdown.as_copy(query.tree())
+    found = pushdown.as_copy(query)
     if found is None or not session.connection_in(found.source, 3) or _reads_warehouse(session, found):
         return None
     return _source_of(session, found.source), found.selection

@@ -1,6 +1,11 @@
 """What consumers do with a table: read, page, export, write and query."""
 
+import io
+import os
+import subprocess
+import tarfile
 from functools import partial
+from statistics import geometric_mean
 
 import duckdb
 import pytest
@@ -8,10 +13,12 @@ from pyiceberg.table import StaticTable
 
 import carbon_ingest
 from carbon_ingest_tests.benchmarks import shapes
-from carbon_ingest_tests.benchmarks.rig import copy_of, report, timed
+from carbon_ingest_tests.benchmarks.rig import HERE, Spent, copy_of, report, timed
+from carbon_ingest_tests.support import tpch
 from carbon_ingest_tests.support.processes import carbon_serve
 from carbon_ingest_tests.support.shop import CARBON
 
+RELEASE = "29b4967"
 QUERIES = {
     "TPC-H 1": """SELECT l_returnflag, l_linestatus, sum(l_quantity), sum(l_extendedprice * (1 - l_discount)), count(*)
         FROM {} WHERE l_shipdate <= date '1998-09-02' GROUP BY 1, 2 ORDER BY 1, 2""",
@@ -122,4 +129,40 @@ def queries(rig):
             )
 
 
-SECTIONS = (items, exports, queries)
+def _as_released(rig):
+    """The environment in which the first release runs, on today's libraries and with a home of its own."""
+    folder = rig.folder / RELEASE
+    archive = subprocess.check_output(["git", "archive", RELEASE, "carbon_ingest"], cwd=HERE.parents[1])
+    with tarfile.open(fileobj=io.BytesIO(archive)) as files:
+        files.extractall(folder)
+    environment = {"PYTHONPATH": str(folder), "CARBON_HOME": str(folder / "home")}
+    url = f"postgresql://postgres@127.0.0.1:{rig.server.port}/postgres"
+    connect = [CARBON, "connect", "origin", url]
+    subprocess.run(
+        connect, input=rig.server.password, text=True, env=os.environ | environment, check=True, capture_output=True
+    )
+    return environment
+
+
+def tpc_h(rig):
+    rig.server.execute("CREATE SCHEMA tpch")
+    with rig.server.connect() as db:
+        db.execute("SET search_path = tpch")
+        tpch.load(db, rig.folder, 0.5)
+    with rig.client() as ours, rig.client(warms_up=False, **_as_released(rig)) as released:
+        for run in (ours, released):
+            run("CREATE SCHEMA raw AS COPY OF origin.tpch")
+        for place, prefix, rounds in (("warehouse", "raw.", 5), ("origin", "origin.tpch.", 2)):
+            pairs = []
+            for number, query in enumerate(tpch.QUERIES, 1):
+                turns = [
+                    [Spent(run(query.format(t=prefix)).seconds) for run in (ours, released)] for _ in range(rounds)
+                ]
+                pairs.append([min(times) for times in zip(*turns, strict=True)])
+                report(f"{place}, TPC-H {number}", *pairs[-1], RELEASE)
+            means = (Spent(geometric_mean(spent.seconds for spent in side)) for side in zip(*pairs, strict=True))
+            report(f"{place}, geometric mean", *means, RELEASE)
+    rig.server.execute("DROP SCHEMA tpch CASCADE")
+
+
+SECTIONS = (items, exports, queries, tpc_h)

@@ -119,7 +119,7 @@ class Rig:
         )
 
     @contextmanager
-    def client(self, **environment):
+    def client(self, *, warms_up=True, **environment):
         """Runs statements in a warm client, which has a process of its own."""
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "env": os.environ | environment}
         with subprocess.Popen([sys.executable, HERE / "worker.py"], **pipes) as worker:
@@ -128,7 +128,8 @@ class Rig:
                 print(" ".join(statement.split()), file=worker.stdin, flush=True)
                 return Spent(**json.loads(worker.stdout.readline()))
 
-            work(f"{copy_of('warm')}; REFRESH TABLE warm; DROP TABLE warm PURGE")
+            if warms_up:
+                work(f"{copy_of('warm')}; REFRESH TABLE warm; DROP TABLE warm PURGE")
             yield lambda statement: self._watching(lambda: work(statement), self.home / "warehouse")
 
     def peer(self, tool, folder, schema, *table_and_key, whole_process=False):

@@ -70,7 +70,7 @@ def test_one_call_gives_a_resolved_and_pinned_item(anywhere):
     assert duckdb.from_arrow(item.read()).aggregate("count(note)").fetchall() == [(215,)]
     assert any(each["action"] == "READ" and "for my_model" in each["reason"] for each in shop.sql("SHOW AUDIT"))
     for words, arguments in {
-        "could not be resolved": (["nope"],),
+        "no column nope": (["nope"],),
         "twice": (["id", "id"],),
         "one SQL condition": (None, "id IN (SELECT id FROM sales)"),
         "own columns": (None, "true; DROP TABLE sales"),

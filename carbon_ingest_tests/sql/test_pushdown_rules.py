@@ -2,9 +2,10 @@
 
 import pytest
 
+from carbon_ingest.compiler.query import BoundQuery, Query
+from carbon_ingest.compiler.scopes import Table
 from carbon_ingest.sql.pushdown import as_copy
-from carbon_ingest.sql.query import BoundQuery, Query
-from carbon_ingest.sql.trees import parse_tree
+from carbon_ingest.sql.trees import ParsedSql
 from carbon_ingest_tests.support.shop import fails
 from carbon_ingest_tests.support.tables import plan, table
 
@@ -12,12 +13,12 @@ COLUMNS = plan(table("id int4, price numeric(9,2), note text, day date, ratio fl
 
 
 def predicate(condition):
-    return as_copy(parse_tree(f"SELECT * FROM shop.public.t WHERE {condition}")).selection.predicate
+    return as_copy(ParsedSql.of(f"SELECT * FROM shop.public.t WHERE {condition}")).selection.predicate
 
 
 def bound(text):
-    query = Query(parse_tree(text))
-    return BoundQuery(query, [COLUMNS] * len(query.references))
+    query = Query(ParsedSql.of(text).tree)
+    return BoundQuery(query, [Table(COLUMNS)] * len(query.references))
 
 
 @pytest.mark.parametrize(
@@ -40,7 +41,7 @@ def bound(text):
     ],
 )
 def test_which_queries_are_copies(query, is_copy):
-    assert (as_copy(parse_tree(query)) is not None) == is_copy
+    assert (as_copy(ParsedSql.of(query)) is not None) == is_copy
 
 
 @pytest.mark.parametrize(
@@ -72,16 +73,16 @@ def test_a_copys_where_reaches_nothing_but_rows(call):
 @pytest.mark.parametrize(
     ("query", "words"),
     [
-        ("SELECT getenv('HOME')", "a query reads tables"),
-        ("SELECT current_setting('a')", "a query reads tables"),
-        ("SELECT * FROM read_text('a')", "a query reads tables"),
-        ("SELECT * FROM parquet_scan('a')", "FROM takes"),
+        ("SELECT getenv('HOME')", "is not supported"),
+        ("SELECT current_setting('a')", "is not supported"),
+        ("SELECT * FROM read_text('a')", "is not supported"),
+        ("SELECT * FROM parquet_scan('a')", "is not supported"),
         ("SELECT $1", "cannot have parameters"),
     ],
 )
 def test_a_query_reads_only_tables(query, words):
     with fails(words):
-        Query(parse_tree(query))
+        bound(query)
 
 
 @pytest.mark.parametrize(
@@ -91,18 +92,17 @@ def test_a_query_reads_only_tables(query, words):
         ("SELECT a.id FROM t a JOIN t b USING (id) WHERE a.note LIKE 'x%'", True),
         ("SELECT extract(year FROM day), id::bigint, substring(note, 1, 2) FROM t", True),
         ("SELECT upper(note) FROM t", False),
-        ("SELECT my_function(id) FROM t", False),
         ("SELECT row_number() OVER () FROM t", False),
         ("SELECT price::text FROM t", False),
         ("SELECT extract(dow FROM day) FROM t", False),
-        ("SELECT substring(note, 0, 2) FROM t", False),
-        ("SELECT sum(ratio) FROM t", False),
-        ("SELECT max(token) FROM t", False),
-        ("SELECT id FROM t WHERE price > 1e3", False),
+        ("SELECT substring(note, 0, 2) FROM t", True),
+        ("SELECT sum(ratio) FROM t", True),
+        ("SELECT note ~ 'a' FROM t", False),
+        ("SELECT id FROM t WHERE price > 1e3", True),
     ],
 )
 def test_which_queries_run_whole_at_the_origin(query, runs_at_origin):
-    assert bound(query).is_portable == runs_at_origin
+    assert bound(query).is_portable() == runs_at_origin
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """TPC-H: tables from `tpchgen-cli`, and the 22 queries of the TPC's specification with its validation parameters."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -23,7 +24,11 @@ TABLES = {
         l_shipdate date, l_commitdate date, l_receiptdate date, l_shipinstruct char(25), l_shipmode char(10),
         l_comment varchar(44), PRIMARY KEY (l_orderkey, l_linenumber)""",
 }
-QUERIES = [each.strip() for each in Path(__file__).with_name("tpch.sql").read_text().split(";") if each.strip()]
+QUERIES = [
+    query.strip()
+    for query in re.sub("--.*", "", Path(__file__).with_name("tpch.sql").read_text()).split(";")
+    if query.strip()
+]
 
 
 def load_table(db, folder, name, scale):

@@ -77,6 +77,7 @@ _TYPES = SQL("""
            t.typtype, t.typbasetype, t.typtypmod, t.typlen,
            (SELECT e.oid FROM pg_type e WHERE e.oid = t.typelem AND e.typarray = t.oid) AS element,
            EXISTS (SELECT FROM pg_cast WHERE (castsource, casttarget) = (t.oid, 25) AND castmethod = 'f') AS casts,
+           ARRAY(SELECT enumlabel::text FROM pg_enum WHERE enumtypid = t.oid ORDER BY enumsortorder) AS labels,
            ARRAY(SELECT oid || ' ' || enumlabel FROM pg_enum WHERE enumtypid = t.oid
                  UNION ALL SELECT attnum || ' ' || atttypmod FROM pg_attribute
                  WHERE attrelid = t.typrelid AND attnum > 0 AND NOT attisdropped ORDER BY 1) AS members,
@@ -328,6 +329,8 @@ def _column(attribute: Any, types: dict[int, Any], enforced: bool) -> OriginColu
         casts_to_text=kind.casts,
         signature=digest(sorted(made_of.items()), modifier, attribute.attgenerated and attribute.given),
         prints_names=any(re.fullmatch(r"reg\w+|aclitem", name) for name, *_ in made_of.values()),
+        type_name="" if kind.built_in and arrays < 2 else kind.typname + "[]" * (arrays > 1),
+        labels=tuple(kind.labels) if arrays < 2 else (),
         loosely_equal=attribute.loose,
         not_null=attribute.attnotnull and enforced,
         comment=attribute.comment,

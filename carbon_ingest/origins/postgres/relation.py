@@ -56,7 +56,6 @@ class Relation(SourceTable):
     """What every transaction that reads it must set."""
     range_scans: bool = True
     """The server can scan a range of pages without scanning the rest. PostgreSQL 13 cannot."""
-    encoding: str = "UTF8"
     money_scale: int = 2
 
     @property

@@ -1,4 +1,4 @@
-"""Runs a user's query at the origin. Its tables' columns are cast to the types that a copy would give them."""
+"""Runs a user's query at the origin. Its tables' columns have the types that the query compiler takes them to have."""
 
 from collections.abc import Iterator, Sequence
 
@@ -20,6 +20,16 @@ from carbon_ingest.origins.reads import ReadRequest
 PLAN_FREELY = sql.SQL("SET LOCAL max_parallel_workers_per_gather TO DEFAULT; SET LOCAL jit TO DEFAULT")
 
 _RULES = {rule.type: name for name, rule in types.RULES.items() if name == rule.cast and name not in ("int2", "oid")}
+# These are copied as text, but keep their own meaning in a query.
+_UNDERSTOOD = (
+    "numeric",
+    "interval",
+    "json",
+    "jsonb",
+    "inet",
+    "cidr",
+    *(f"{name}range" for name in ("int4", "int8", "num", "date", "ts", "tstz")),
+)
 _PRESENTED = {"numeric": "{}", "money": "{}::numeric", "oid": "{}::int8", "unchecked text": "{}::text"}
 
 
@@ -42,19 +52,21 @@ class PostgresSqlSession(SqlSession):
 
 
 def _table_sql(relation: Relation, columns: Sequence[Column], predicate: Predicate | None) -> str:
-    """A subquery that PostgreSQL flattens away. An enum in it compares as text, as it does in the warehouse."""
+    """A subquery that PostgreSQL flattens away. A type that is the origin's own, such as an enum, is text in it."""
     values = []
     for column in columns:
         if column == DELETED_AT:
             values.append(sql.SQL("NULL::timestamptz AS {}").format(sql.Identifier(column.name)))
             continue
         name, template = sql.Identifier(column.name), _PRESENTED.get(column.rule)
+        if column.origin.base in _UNDERSTOOD and not column.asked and column.origin.is_array == column.is_list:
+            template = "{}::" + column.origin.base
         value = (
             sql.SQL(template + ("[]" if (column.is_list and "::" in template) else "")).format(name)
             if template
             else types.value_sql(column)
         )
-        collation = sql.SQL(' COLLATE "C"' if column.origin.loosely_equal and column.type == "string" else "")
+        collation = sql.SQL(' COLLATE "default"' if column.origin.loosely_equal and column.type == "string" else "")
         values.append(sql.SQL("({}){} AS {}").format(value, collation, name))
     return Scan(relation, (), predicate, guards_name=False).select(joined(values)).as_string()
 

@@ -4,6 +4,7 @@ import json
 from contextlib import nullcontext
 from typing import Any
 
+from carbon_ingest.compiler.query import Reference
 from carbon_ingest.control import access, contracts, registry, uses
 from carbon_ingest.errors import UsageError
 from carbon_ingest.model import odrl
@@ -18,7 +19,6 @@ from carbon_ingest.query.execution import QueryResult, run_query
 from carbon_ingest.query.inputs import LakeInput, ReadContext
 from carbon_ingest.query.item_reader import ItemReader
 from carbon_ingest.sql.parser import parse_name
-from carbon_ingest.sql.query import Reference
 from carbon_ingest.sql.reads import Slice, query_of
 from carbon_ingest.statements.handlers.queries import streamed
 from carbon_ingest.statements.session import Session

@@ -2,26 +2,26 @@
 
 import time
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
+from functools import partial
 
+from carbon_ingest.compiler.columns import origin_name
+from carbon_ingest.compiler.query import Query
 from carbon_ingest.control import access, contracts, registry
 from carbon_ingest.errors import AlreadyExistsError, RefusedError
 from carbon_ingest.model.access import Privilege, Securable
 from carbon_ingest.model.item import CopyItem, Derivation, LiveItem, WritingProgram, WrittenItem
-from carbon_ingest.model.names import TableName, dotted
+from carbon_ingest.model.names import TableName
 from carbon_ingest.model.outcome import as_result
 from carbon_ingest.model.result import Result
 from carbon_ingest.query import derived_tables, inputs, requests
 from carbon_ingest.query.arrow_input import as_table_input
 from carbon_ingest.query.derived_tables import WriteRequest, WriteResult
-from carbon_ingest.query.execution import QueryResult, run_query
+from carbon_ingest.query.execution import QueryResult, store_query
 from carbon_ingest.query.inputs import LakeInput, ReadContext
 from carbon_ingest.runtime.run import Run
 from carbon_ingest.sql import statements as s
-from carbon_ingest.sql.changes import RowChange
 from carbon_ingest.sql.parser import parse_name
-from carbon_ingest.sql.query import Query
 from carbon_ingest.sql.trees import ParsedSql
 from carbon_ingest.statements.handlers.consumers import label
 from carbon_ingest.statements.session import Session
@@ -44,9 +44,8 @@ def _write(session: Session, name: TableName, work: Callable[[Run], WriteResult]
     return run.id, written
 
 
-def _run_query(session: Session, run: Run, query: Query, row_security: str) -> AbstractContextManager[QueryResult]:
-    context = ReadContext(session.actor, session.purpose, needs_every_row=row_security == "refuse", run=run)
-    return run_query(session.services, session.observer, context, query)
+def _context(session: Session, row_security: str) -> ReadContext:
+    return ReadContext(session.actor, session.purpose, needs_every_row=row_security == "refuse")
 
 
 def _live_table(session: Session, name: TableName) -> tuple[Securable, LiveItem] | None:
@@ -68,7 +67,7 @@ def prepare_create(session: Session, statement: s.CreateTableAs | s.CreateTableL
         )
     if isinstance(statement, s.CreateTableAs):
         return NewDerivedTable(session.table(statement.name), statement.query, statement)
-    no_rows = ParsedSql.of(f"SELECT * FROM {dotted(*statement.source)} LIMIT 0")
+    no_rows = ParsedSql.of(f"SELECT * FROM {'.'.join(map(origin_name, statement.source))} LIMIT 0")
     return NewDerivedTable(session.table(statement.name), no_rows, statement)
 
 
@@ -90,15 +89,15 @@ def create(session: Session, table: NewDerivedTable) -> Result:
         )
         return WriteRequest(rows, lambda item: item.but(derivation=derivation, schedule=statement.schedule))
 
+    def store(run: Run, rows: QueryResult) -> WriteResult:
+        partitioning, contract = statement.partitioning, statement.options.get("contract")
+        return derived_tables.create(run, session.actor, table.name, request_for(rows), partitioning, contract)
+
     def work(run: Run) -> WriteResult:
         if found := _live_table(session, table.name):
             written = WriteResult("skipped", found[1])
         else:
-            with _run_query(session, run, Query(table.query.tree()), row_security) as rows:
-                partitioning, contract = statement.partitioning, statement.options.get("contract")
-                written = derived_tables.create(
-                    run, session.actor, table.name, request_for(rows), partitioning, contract
-                )
+            written = store_query(run, _context(session, row_security), Query(table.query.tree), partial(store, run))
         if written.status == "skipped" and not statement.if_not_exists:
             raise registry.exists(written.item)
         return written
@@ -109,26 +108,26 @@ def create(session: Session, table: NewDerivedTable) -> Result:
 
 def change(session: Session, statement: s.ChangeRows) -> Result:
     """MERGE, UPDATE and DELETE."""
-    edit = RowChange(statement.change.tree())
+    query = Query(statement.change.tree)
+    name = session.table(query.references[0].name)
     with session.control.transaction() as db:
-        _, item = registry.authorised(db, session.actor, session.table(edit.target), Privilege.MODIFY, edit.verb)
+        _, item = registry.authorised(db, session.actor, name, Privilege.MODIFY, query.verb)
     if isinstance(item, CopyItem):
         raise RefusedError(
             f"{item.table} is a copy: only its refresh writes to it.",
             f"Change the origin, or work on a table of your own: CREATE TABLE mine AS SELECT * FROM {item.table}",
         )
 
+    def store(run: Run, leased: LiveItem, rows: QueryResult) -> WriteResult:
+        target = rows.inputs[0]
+        if not isinstance(target, LakeInput) or target.item.id != leased.id:
+            raise registry.gone()
+        return derived_tables.edit(run, leased, rows, target, query.verb)
+
     def work(run: Run) -> WriteResult:
         with run.leasing(item) as leased:
-            attempt = RowChange(statement.change.tree())
-            query = Query(attempt.as_query(leased.published.shape.columns))
-            with _run_query(
-                session, run, query, leased.derivation.row_security if leased.derivation else "refuse"
-            ) as rows:
-                target = rows.inputs[query.target or 0]
-                if not isinstance(target, LakeInput) or target.item.id != leased.id:
-                    raise registry.gone()
-                return derived_tables.edit(run, leased, rows, target, attempt)
+            context = _context(session, leased.derivation.row_security if leased.derivation else "refuse")
+            return store_query(run, context, query, partial(store, run, leased))
 
     _, written = _write(session, item.table, work)
     return Result.of(table=str(item.table), **written.counts._asdict(), snapshot_id=written.item.published.snapshot_id)

@@ -8,13 +8,13 @@ from typing import Any, Self
 
 import pyarrow as pa
 
+from carbon_ingest.compiler.query import Query
 from carbon_ingest.errors import CarbonError
 from carbon_ingest.model.arrow import arrow_schema, with_uuids
 from carbon_ingest.model.result import Result
 from carbon_ingest.query.execution import QueryResult, explained, run_query
 from carbon_ingest.query.inputs import OriginInput, ReadContext
 from carbon_ingest.sql import statements as s
-from carbon_ingest.sql.query import Query
 from carbon_ingest.sql.trees import ParsedSql
 from carbon_ingest.statements.handler import EXPLAIN_COLUMNS, Handler
 from carbon_ingest.statements.session import Session
@@ -65,12 +65,12 @@ def streamed(
 
 
 def explain(session: Session, query: ParsedSql) -> Result:
-    return handler.explain(session, Query(query.tree()))
+    return handler.explain(session, Query(query.tree))
 
 
 class SelectHandler(Handler[s.Select, Query]):
     def prepare(self, session: Session, statement: s.Select) -> Query:
-        return Query(statement.query.tree())
+        return Query(statement.query.tree)
 
     def execute(self, session: Session, prepared: Query) -> Result:
         context = ReadContext(session.actor, session.purpose)

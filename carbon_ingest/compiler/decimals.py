@@ -1,0 +1,263 @@
+"""`numeric` arithmetic. DuckDB does it in DECIMALs where they can hold the exact result, and Python does the rest.
+
+A product or a quotient is given a DECIMAL that nearly always holds it. If it does not, the query fails with
+`does_not_fit`, and is compiled again as exact: such numerics are then held as text.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from decimal import Decimal
+from functools import partial
+
+from carbon_ingest.compiler.callbacks import in_python
+from carbon_ingest.compiler.constants import constant, constant_as
+from carbon_ingest.compiler.fragments import Expr, fail, filled, for_each, held_as, paired, reusing, typed
+from carbon_ingest.compiler.types import INT4, MOST_DIGITS, NUMERIC, Type, array_of, decimal
+from carbon_ingest.compiler.values import numerics
+from carbon_ingest.model.engine import TOO_LARGE
+
+ROOMY_SCALE, QUOTIENT_SCALE = 18, 24
+QUOTIENT = decimal(MOST_DIGITS, QUOTIENT_SCALE, "varying", is_rounded=True)
+
+_LARGEST_PRODUCT_SCALE = 26
+_SHORT_SCALE = 6
+_INT64_DIGITS = 18
+_POWERS = f"CAST([{', '.join(str(10**power) for power in range(MOST_DIGITS))}] AS HUGEINT[])"
+
+
+class NeedsExactScale(Exception):
+    """The query prints a numeric whose scale a DECIMAL has not kept, so it must be compiled as exact."""
+
+
+def digits_of(value: Expr) -> tuple[int, int]:
+    """The digits before and after the point."""
+    precision, scale = value.type.digits or (0, 0)
+    return precision - scale, scale
+
+
+def printed(value: Expr) -> Expr:
+    """The same number, held as text."""
+    kind = replace(NUMERIC, is_rounded=value.type.is_rounded)
+    if not value.type.digits:
+        return value
+    if value.is_constant:
+        return constant_as(kind, value.value)
+    # DuckDB prints no zero before the point unless the type has room for one.
+    text = f"CAST(CAST($0 AS DECIMAL(38,{digits_of(value)[1]})) AS VARCHAR)"
+    if not digits_of(value)[0]:
+        text = rf"regexp_replace({text}, '^(-?)\.', '\10.')"
+    if digits_of(value)[1] and not value.type.has_fixed_scale:
+        text = f"rtrim(rtrim({text}, '0'), '.')"
+    return typed(kind, paired(filled(kind, text, value), value))
+
+
+def exact(value: Expr, *, always: bool = False) -> Expr:
+    """An operand of an exact query. A short DECIMAL stays one, since nothing but a quotient of it can fail to fit."""
+    kind = value.type.scalar
+    if kind.name != "numeric" or not kind.digits:
+        return value
+    if kind.has_fixed_scale and kind.digits[0] <= _INT64_DIGITS and not always:
+        return value
+    if value.type.element:
+        return typed(array_of(NUMERIC), paired(for_each(value, printed), value))
+    return printed(value)
+
+
+def common_type(kinds: Sequence[Type]) -> Type:
+    is_rounded = any(kind.is_rounded for kind in kinds)
+    held = [kind.digits for kind in kinds if kind.digits]
+    if len(set(kinds)) == 1:
+        return kinds[0]
+    if len(held) < len(kinds) or max(scale for _, scale in held) > _LARGEST_PRODUCT_SCALE:
+        return replace(NUMERIC, is_rounded=is_rounded)
+    whole, scales = max(precision - scale for precision, scale in held), {scale for _, scale in held}
+    is_fixed = len(scales) == 1 and all(kind.has_fixed_scale for kind in kinds)
+    return decimal(whole + max(scales), max(scales), "fixed" if is_fixed else "varying", is_rounded=is_rounded)
+
+
+def widened(value: Expr, kind: Type) -> Expr:
+    """The same number, in a type from `common_type`."""
+    if not kind.digits:
+        return typed(kind, printed(value)) if not value.is_constant else constant_as(kind, value.value)
+    if value.is_constant:
+        return constant_as(kind, value.value)
+    return replace(value if value.type.digits == kind.digits else held_as(kind, value), type=kind, column=value.column)
+
+
+def fitted(value: Expr, kind: Type) -> Expr:
+    """The same number in this DECIMAL, or else an error."""
+    precision, scale = kind.digits or (0, 0)
+    if value.type.digits and digits_of(value)[1] <= scale:
+        return held_as(kind, value)
+    fit = partial(numerics.fitted, precision=precision, digits=scale, may_round=value.type.is_rounded)
+    return in_python(fit, kind, value)
+
+
+def _in_python(function: Callable[..., Decimal], *values: Expr, rounds: bool = False) -> Expr:
+    is_rounded = rounds or any(value.type.is_rounded for value in values)
+    return in_python(function, replace(NUMERIC, is_rounded=is_rounded), *values)
+
+
+def _needs_python(*values: Expr) -> bool:
+    return any(value.type.is_long_numeric for value in values) or all(value.is_constant for value in values)
+
+
+def _result(whole: int, scale: int, *values: Expr) -> Type:
+    is_fixed = all(value.type.has_fixed_scale for value in values)
+    is_rounded = any(value.type.is_rounded for value in values)
+    return decimal(whole + scale, scale, "fixed" if is_fixed else "varying", is_rounded=is_rounded)
+
+
+def _aligned(operator: str, function: Callable[..., Decimal], left: Expr, right: Expr) -> Expr:
+    whole, scale = map(max, digits_of(left), digits_of(right), strict=True)
+    if _needs_python(left, right) or scale > _LARGEST_PRODUCT_SCALE:
+        return _in_python(function, left, right)
+    kind = _result(whole + 1, scale, left, right)
+    return filled(
+        kind, f"CAST(CAST($0 AS {kind.held_as}) {operator} CAST($1 AS {kind.held_as}) AS {kind.held_as})", left, right
+    )
+
+
+add = partial(_aligned, "+", numerics.add)
+subtract = partial(_aligned, "-", numerics.subtract)
+remainder = partial(_aligned, "%", numerics.remainder)
+
+
+def _shortened(value: Expr, scale: int) -> tuple[Expr, str]:
+    """The number with no more than this scale, and the condition on $0 under which that is still the same number."""
+    if digits_of(value)[1] <= scale:
+        return value, "true"
+    return held_as(decimal(MOST_DIGITS, scale), value), f"$0 = round($0, {scale})"
+
+
+def _product(left: Expr, right: Expr) -> Expr:
+    (left_whole, left_scale), (right_whole, right_scale) = digits_of(left), digits_of(right)
+    kind = _result(left_whole + right_whole, left_scale + right_scale, left, right)
+    # DuckDB would multiply two 64-bit DECIMALs in 64 bits, and fail on a product that its type has room for.
+    is_wide = left_whole + right_whole + left_scale + right_scale > _INT64_DIGITS
+    first = f"CAST($0 AS DECIMAL(38,{left_scale}))" if is_wide else "$0"
+    return filled(kind, f"CAST({first} * $1 AS {kind.held_as})", left, right)
+
+
+def multiply(left: Expr, right: Expr) -> Expr:
+    if _needs_python(left, right):
+        return _in_python(numerics.multiply, left, right)
+    if digits_of(left)[1] + digits_of(right)[1] <= _LARGEST_PRODUCT_SCALE:
+        return _product(left, right)
+    if any(value.type.is_rounded or value.type.has_fixed_scale for value in (left, right)):
+        return _in_python(numerics.multiply, left, right)
+    return reusing([left, right], _roomy_product)
+
+
+def _roomy_product(left: Expr, right: Expr) -> Expr:
+    """Of two bare numerics, whose values seldom use all of their scale."""
+    kind = decimal(MOST_DIGITS, ROOMY_SCALE, "varying")
+    (first, first_fits), (second, second_fits) = (_shortened(value, ROOMY_SCALE // 2) for value in (left, right))
+    quick, slow = held_as(kind, _product(first, second)), fitted(_in_python(numerics.multiply, left, right), kind)
+    return filled(
+        kind,
+        f"CASE WHEN {first_fits} AND {second_fits.replace('$0', '$1')} THEN $2 ELSE $3 END",
+        left,
+        right,
+        quick,
+        slow,
+    )
+
+
+def divide(dividend: Expr, divisor: Expr) -> Expr:
+    if _needs_python(dividend, divisor):
+        return _in_python(numerics.divide, dividend, divisor, rounds=True)
+    if divisor.is_constant and divisor.value and not (Decimal(10**8) / divisor.value) % 1:
+        # Dividing by 100 or by 8 is multiplying by a short number.
+        product = multiply(dividend, constant(NUMERIC, numerics.trimmed(1 / divisor.value)))
+        return replace(product, type=replace(product.type, scale="varying", is_rounded=True))
+    return reusing([dividend, divisor], _quotient)
+
+
+def _quotient(dividend: Expr, divisor: Expr) -> Expr:
+    """Long division in 128-bit integers, rounded at the digit where `numerics.divide` rounds."""
+    (top, top_fits), (bottom, bottom_fits) = (_shortened(value, _SHORT_SCALE) for value in (dividend, divisor))
+    top_scale, bottom_scale = digits_of(top)[1], digits_of(bottom)[1]
+    # Doubles only choose how many digits there are. The nudge keeps 0.0003 from being taken for 0.000299...
+    sizes = [f"(abs(CAST(${index} AS DOUBLE)) * 1.000000000000001)" for index in (0, 1)]
+    weights = [f"floor(log10({size}) / 4)" for size in sizes]
+    firsts = [f"floor({size} / pow(10000, {weight}))" for size, weight in zip(sizes, weights, strict=True)]
+    wanted = f"16 - 4 * ({weights[0]} - {weights[1]} - CAST({firsts[0]} <= {firsts[1]} AS INTEGER))"
+    scale = filled(
+        INT4,
+        f"CAST(least(greatest({wanted}, {max(top_scale, bottom_scale)}), {QUOTIENT_SCALE}) AS INTEGER)",
+        top,
+        bottom,
+    )
+
+    def unscaled(index: int, digits: int) -> str:
+        return f"CAST(CAST(abs(${index}) AS DECIMAL(38,{digits})) * {10**digits} AS HUGEINT)"
+
+    numerator = f"{unscaled(0, top_scale)} * {_POWERS}[$2 + {bottom_scale - top_scale + 1}]"
+    whole = f"({numerator} + {unscaled(1, bottom_scale)} // 2) // {unscaled(1, bottom_scale)}"
+    signed = f"{whole} * {_POWERS}[{QUOTIENT_SCALE + 1} - $2] * (sign($0) * sign($1))"
+    unit = numerics.text_of(Decimal(1).scaleb(-QUOTIENT_SCALE))
+    quick = filled(
+        QUOTIENT, f"CAST(CAST({signed} AS DECIMAL(38,0)) * {unit} AS {QUOTIENT.held_as})", top, bottom, scale
+    )
+    is_in_range = f"{sizes[0]} / {sizes[1]} BETWEEN 1e-8 AND 1e13 AND {sizes[1]} < 1e{16 - bottom_scale}"
+    template = f"""CASE WHEN $0 IS NULL OR $1 IS NULL THEN NULL WHEN $1 = 0 THEN {fail("division by zero")} WHEN $0 = 0 THEN 0
+        WHEN {top_fits} AND {bottom_fits.replace("$0", "$1")} AND {is_in_range} THEN $2 ELSE $3 END"""
+    slow = fitted(_in_python(numerics.divide, dividend, divisor, rounds=True), QUOTIENT)
+    return filled(QUOTIENT, template, dividend, divisor, quick, slow)
+
+
+def _to_digits(name: str, function: Callable[..., Decimal], value: Expr, digits: Expr | None = None) -> Expr:
+    """round, trunc, ceil and floor."""
+    places = 0 if digits is None else digits.value
+    whole, scale = digits_of(value)
+    if _needs_python(value) or not isinstance(places, int) or not -MOST_DIGITS < places <= _LARGEST_PRODUCT_SCALE:
+        return in_python(function, NUMERIC, value, *([digits] if digits else []))
+    kind = decimal(whole + 1 + max(places, 0), max(places, 0))
+    if places >= scale:
+        return held_as(kind, value)
+    roomy = held_as(decimal(whole + 1 + scale, scale), value)
+    return filled(kind, f"CAST({name}($0{f', {places}' if places else ''}) AS {kind.held_as})", roomy)
+
+
+rounded = partial(_to_digits, "round", numerics.rounded)
+truncated = partial(_to_digits, "trunc", numerics.truncated)
+ceiling = partial(_to_digits, "ceil", numerics.ceiling)
+floor = partial(_to_digits, "floor", numerics.floor)
+
+
+def unary(template: str, function: Callable[[Decimal], Decimal], value: Expr) -> Expr:
+    """For a function whose result has its argument's digits."""
+    if _needs_python(value):
+        return _in_python(function, value)
+    return filled(replace(value.type, scale="fixed") if value.type.has_fixed_scale else value.type, template, value)
+
+
+def declared(value: Expr, precision: int, scale: int) -> Expr:
+    """The cast to numeric(precision, scale)."""
+    whole, held_scale = max(precision - scale, 0), max(scale, 0)
+    if whole + held_scale > MOST_DIGITS:
+        kind = replace(NUMERIC, scale="declared")
+        return typed(
+            kind, printed(in_python(partial(numerics.as_declared, precision=precision, digits=scale), kind, value))
+        )
+    kind = decimal(whole + held_scale, held_scale, "declared")
+
+    def checked(number: Decimal) -> Decimal:
+        return numerics.fitted(numerics.as_declared(number, precision, scale), MOST_DIGITS, held_scale, False)
+
+    if value.is_constant or not 0 <= scale <= precision:
+        return in_python(checked, kind, value)
+    quick = f"TRY_CAST($0 AS {kind.held_as})"
+    return reusing(
+        [value], lambda number: filled(kind, f"coalesce({quick}, $1)", number, in_python(checked, kind, number))
+    )
+
+
+def checked_total(total: Expr) -> Expr:
+    """DuckDB lets a sum grow a little past 38 digits."""
+    return filled(
+        total.type,
+        f"CASE WHEN abs(CAST($0 AS DOUBLE)) >= 9.9e{digits_of(total)[0] - 1} THEN {fail(TOO_LARGE)} ELSE $0 END",
+        total,
+    )

@@ -1,0 +1,214 @@
+"""What a name means at each place in a query, and what is collected while the query is compiled."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import count
+
+from carbon_ingest.compiler.fragments import Expr, Fact, Sql, paired, record, sql, typed
+from carbon_ingest.compiler.nodes import Fields, Node
+from carbon_ingest.compiler.refusals import failed, nearest, unsupported
+from carbon_ingest.compiler.types import Type
+from carbon_ingest.errors import NotFoundError
+from carbon_ingest.model.names import quote
+from carbon_ingest.model.relation import ROW_ID, Column
+
+Named = tuple[str, Expr]
+
+
+@dataclass(frozen=True)
+class Table:
+    """A table that a query reads."""
+
+    columns: Sequence[Column]
+    key: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Use:
+    """A fact: the expression uses this column of this SELECT's FROM, outside any aggregate and any grouped expression."""
+
+    select: int
+    source: int
+    name: str
+
+
+@dataclass(frozen=True)
+class Relation:
+    """A compiled query. Its `columns` give each one's name and type, and are not for use as SQL."""
+
+    sql: Sql
+    columns: Sequence[Named]
+
+
+@dataclass(frozen=True)
+class Source:
+    """One item of a FROM."""
+
+    number: int
+    alias: str
+    columns: Sequence[Named]
+    table: int | None = None
+    key: tuple[str, ...] = ()
+    is_nullable: bool = False
+    """An outer join can give it a row of NULLs."""
+    place: Sql | None = None
+    """For a function: the number of each of its rows."""
+    is_scalar: bool = False
+    """For a function of one column, which its alias then stands for."""
+
+
+@dataclass
+class Compilation:
+    tables: Sequence[Table]
+    table_at: Mapping[int, int]
+    """The index of the table that is named at each place in the text. Any other name is that of a CTE."""
+    now: int
+    is_exact: bool
+    has_infinity: bool
+    """The query has an infinite date or timestamp, which DuckDB's functions would turn into NULL."""
+    bind_expression: Callable[[Scope, Node], Expr]
+    bind_query: Callable[[Scope, Fields], Relation]
+    conditions: dict[int, list[Expr]] = field(default_factory=dict)
+    """For each table, the conditions that every row which the query uses must meet."""
+    limits: dict[int, int] = field(default_factory=dict)
+    """For a table whose conditions are all of the query's: how many rows are enough."""
+    numbers: Iterator[int] = field(default_factory=count)
+
+
+@dataclass
+class Groups:
+    """A SELECT's groups. DuckDB computes their keys and aggregates in a subquery, and the rest of the SELECT from those."""
+
+    name: str
+    values: dict[str, Expr] = field(default_factory=dict)
+    """The grouped expressions, by what the origin is sent for them."""
+    keys: dict[str, Sql] = field(default_factory=dict)
+    computed: dict[str, Sql] = field(default_factory=dict)
+    unique_sources: set[int] = field(default_factory=set)
+    """Those whose key is grouped, so that each of their other columns has one value in a group."""
+    dependent: list[Expr] = field(default_factory=list)
+
+    def column(self, kind: Type, value: Sql) -> Expr:
+        """Has the subquery compute the value."""
+        self.computed.setdefault(value.warehouse, value)
+        name = f"{self.name}_{list(self.computed).index(value.warehouse)}"
+        return Expr(
+            name,
+            value.origin,
+            frozenset(fact for fact in value.facts if fact in (Fact.LOCAL, Fact.NEEDS_UTF8)),
+            type=kind,
+        )
+
+
+@dataclass(frozen=True)
+class Scope:
+    compilation: Compilation
+    parent: Scope | None = None
+    select: int = -1
+    sources: Sequence[Source] = ()
+    columns: Sequence[Named] = ()
+    """Those that need no table's name, in the order of `*`."""
+    ctes: Mapping[str, Relation] = field(default_factory=dict)
+    clause: str = "this clause"
+    groups: Groups | None = None
+    """Set where aggregates are allowed, and likewise the next two for window functions and functions that return sets."""
+    windows: Mapping[str, Fields] | None = None
+    stage: list[Sql] | None = None
+
+    @property
+    def is_exact(self) -> bool:
+        return self.compilation.is_exact
+
+    def bind(self, node: Node) -> Expr:
+        return self.compilation.bind_expression(self, node)
+
+    def subquery(self, node: Node) -> Relation:
+        return self.compilation.bind_query(self, node["SelectStmt"])
+
+    def within(self, clause: str) -> Scope:
+        """For a place that sees single rows."""
+        return replace(self, clause=clause, groups=None, windows=None, stage=None)
+
+    def staged(self, value: Expr) -> Expr:
+        """Has DuckDB compute the value in a step before the select list, and gives its name."""
+        if self.stage is None or value.warehouse.isidentifier():
+            return value
+        name = f"s{self.select}_{len(self.stage)}"
+        self.stage.append(sql(t"{value} AS {name}"))
+        return Expr(name, value.origin, value.facts, type=value.type)
+
+    def outwards(self) -> Iterator[Scope]:
+        scope: Scope | None = self
+        while scope:
+            yield scope
+            scope = scope.parent
+
+    def grouped(self, value: Expr) -> Expr:
+        """The group's value, if the expression is one that is grouped by."""
+        return self.groups.values.get(value.origin, value) if self.groups and not value.is_constant else value
+
+    def seen(self, value: Expr) -> Expr:
+        """A column of this scope's FROM, as it is after any grouping."""
+        value, groups = self.grouped(value), self.groups
+        if groups and (uses := value.each(Use)) and all(use.source in groups.unique_sources for use in uses):
+            groups.dependent.append(value)
+            return replace(groups.column(value.type, paired(t"any_value({value})", value)), column=value.column)
+        return value
+
+    def source(self, alias: str) -> tuple[Scope, Source] | None:
+        found = ((scope, source) for scope in self.outwards() for source in scope.sources if source.alias == alias)
+        return next(found, None)
+
+    def star(self, alias: str | None) -> list[Named]:
+        scope, source = self._source_called(alias) if alias else (self, None)
+        if not source and not self.sources:
+            raise failed("SELECT * needs a FROM")
+        return [(name, scope.seen(value)) for name, value in (source or self).columns if name != ROW_ID]
+
+    def whole_row(self, alias: str) -> Expr:
+        source = self._source_called(alias)[1]
+        if source.is_scalar:
+            return self.star(alias)[0][1]
+        if source.is_nullable:
+            raise unsupported("A whole row of the optional side of an outer join", "Name its columns, as in ROW(a, b).")
+        return record(self.star(alias))
+
+    def _source_called(self, alias: str) -> tuple[Scope, Source]:
+        if found := self.source(alias):
+            return found
+        aliases = [source.alias for scope in self.outwards() for source in scope.sources]
+        raise NotFoundError(f"The query has no table or alias {quote(alias)} at this place.", nearest(alias, aliases))
+
+    def column(self, name: str, alias: str | None = None) -> Expr:
+        if alias:
+            scope, source = self._source_called(alias)
+            places = [(scope, source.columns)]
+        else:
+            places = [(scope, scope.columns) for scope in self.outwards()]
+        for scope, columns in places:
+            found = [value for called, value in columns if called == name]
+            if len(found) > 1:
+                raise failed(f"the column {quote(name)} is ambiguous", "Put its table's name before it.")
+            if found:
+                return scope.seen(found[0])
+        if not alias and self.source(name):
+            return self.whole_row(name)
+        hint = nearest(name, (called for _, columns in places for called, _ in columns))
+        where = f"{quote(alias)} has" if alias else "The query's tables have"
+        raise NotFoundError(f"{where} no column {quote(name)}.", hint or "See DESCRIBE for a table's columns.")
+
+
+def outputs(compilation: Compilation, relation: Relation) -> tuple[Sql, list[Named]]:
+    """The query as an item of a FROM, and its columns there. No two columns in a statement have the same name."""
+    alias = f"r{next(compilation.numbers)}"
+    columns = [
+        (
+            name,
+            value
+            if value.type.name == "unknown"
+            else Expr(f"{alias}_{index}", f"{alias}_{index}", type=value.type, column=value.column),
+        )
+        for index, (name, value) in enumerate(relation.columns)
+    ]
+    names = ", ".join(f"{alias}_{index}" for index in range(len(columns)))
+    return typed(Type("record"), t"({relation.sql}) AS {alias} ({names})"), columns

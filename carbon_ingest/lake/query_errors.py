@@ -1,0 +1,46 @@
+"""Says what made a query fail in DuckDB. Its own message can quote a row, so that goes in the detail."""
+
+import re
+
+from carbon_ingest.errors import CarbonError, RefusedError, UnrepresentableError, UsageError
+from carbon_ingest.model.engine import FAILURE_MARK, TOO_LARGE
+
+_CAUSES = {
+    r"Division by zero|Modulo by zero": "division by zero",
+    r"More than one row returned": "a subquery that stands for a value gave more than one row",
+    r"Like pattern must not end": "a LIKE pattern ends in its escape character",
+    r"LIMIT/OFFSET cannot be negative": "LIMIT or OFFSET is negative",
+    r"Overflow .*INT16|destination type INT16": "smallint out of range",
+    r"(?i)interval.*(range|overflow)|(range|overflow).*interval": "interval out of range",
+    r"(?i)(date|timestamp).*(range|overflow)|(range|overflow).*(date|timestamp)|Can't get": "a date or timestamp is out of range",
+    r"Overflow .*INT32|destination type INT32": "integer out of range",
+    r"Overflow .*INT64|destination type INT64": "bigint out of range",
+    r"Overflow": "an integer is out of range",
+    r"is out of range!": "a float overflows",
+    r"Lists larger than": "a series is too long",
+}
+
+
+def query_error(error: Exception) -> CarbonError:
+    kind, _, said = str(error).partition("\n")[0].rstrip(".").partition(" Error: ")
+    if said.removeprefix(FAILURE_MARK) == TOO_LARGE or re.match(
+        r"(Overflow|Could not cast|Casting value).*(DECIMAL|HUGEINT|INT128)", said
+    ):
+        return UnrepresentableError(
+            f"The query failed: {TOO_LARGE}.", "Round it, or cast it to numeric(p, s) or to text."
+        )
+    if said.startswith(FAILURE_MARK):
+        return RefusedError(f"The query failed: {said.removeprefix(FAILURE_MARK)}.")
+    if "expression depth" in said.lower():
+        return UsageError("The query nests too deeply.", "Simplify it.")
+    if kind.endswith(("Binder", "Not implemented", "Parser")):
+        return RefusedError(
+            "The query has a form that is not supported in the warehouse.",
+            "Write it with joins or CTEs.",
+            f"DuckDB said: {said}.",
+        )
+    cause = next((cause for pattern, cause in _CAUSES.items() if re.search(pattern, said)), None)
+    return RefusedError(
+        f"The query failed: {cause or 'DuckDB could not compute a value'}.",
+        detail="" if cause else f"It said: {said or kind}.",
+    )
