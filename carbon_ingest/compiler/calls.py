@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from carbon_ingest.compiler import casts, ordering, predicates, resolution, types
 from carbon_ingest.compiler.allow_list import BY_NAME
-from carbon_ingest.compiler.allow_list.aggregates import Aggregation
+from carbon_ingest.compiler.allow_list.aggregation import Aggregation
 from carbon_ingest.compiler.comparisons import key_of, uncollated
 from carbon_ingest.compiler.constants import constant
 from carbon_ingest.compiler.fragments import Expr, Fact, Sql, paired, sql, typed

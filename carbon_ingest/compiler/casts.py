@@ -1,6 +1,6 @@
 """Which casts exist, where each applies by itself, and how it is made."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from decimal import Decimal
 from enum import IntEnum
@@ -9,21 +9,19 @@ from itertools import permutations, product
 
 from carbon_ingest.compiler import decimals, printing, types
 from carbon_ingest.compiler.callbacks import MICROS_OF, in_python
-from carbon_ingest.compiler.constants import constant, constant_as, literal, reader
+from carbon_ingest.compiler.constants import constant, literal, reader
 from carbon_ingest.compiler.fragments import (
     Expr,
     Fact,
     fail,
-    fields_of,
     filled,
     for_each,
     held_as,
     paired,
-    record,
     reusing,
     typed,
 )
-from carbon_ingest.compiler.refusals import failed, unsupported
+from carbon_ingest.compiler.refusals import failed
 from carbon_ingest.compiler.types import (
     FLOAT_BITS,
     INTEGER_BITS,
@@ -47,8 +45,7 @@ class Where(IntEnum):
     EXPLICIT = 3
 
 
-PREFERRED = ("text", "float8", "timestamptz", "inet", "interval", "bool")
-_FAMILIES = (NUMBERS, STRINGS, (*MOMENTS, "time"), types.NETWORKS)
+FAMILIES = (NUMBERS, STRINGS, (*MOMENTS, "time"), types.NETWORKS)
 _INTEGER_DIGITS = {"int2": 5, "int4": 10, "int8": 19}
 # Text of these forms is read alike by DuckDB, which is far quicker than Python.
 _PLAIN_TEXT = {
@@ -213,7 +210,7 @@ def _is_portable(source: Type, target: Type) -> bool:
     """Between text and other types, what is taken and what is printed depend on an origin's version and settings."""
     if target.name in STRINGS and source.name in (*INTEGER_BITS, "uuid", "bool", "enum", "citext", "other", *MOMENTS):
         return target.name != "citext"
-    return any({source.name, target.name} <= set(family) - {"citext"} for family in _FAMILIES)
+    return any({source.name, target.name} <= set(family) - {"citext"} for family in FAMILIES)
 
 
 def converted(value: Expr, target: Type, where: Where = Where.EXPLICIT) -> Expr:
@@ -269,84 +266,6 @@ def limited(value: Expr, target: Type, precision: tuple[int, int] | None = None,
     is_portable = target.name != "citext" and (precision is None or 0 <= precision[1] <= precision[0])
     origin = typed(made.type, t"{value}::{target.at_origin}({size})", Fact.NEEDS_UTF8 if is_portable else Fact.LOCAL)
     return made if made.is_constant else typed(made.type, paired(made, origin))
-
-
-def family_of(kind: Type) -> object:
-    return next((family for family in _FAMILIES if kind.name in family), kind.name)
-
-
-def common_type(kinds: Sequence[Type], construct: str) -> Type:
-    """The type that PostgreSQL chooses for values that share a column or a result, as in CASE and UNION."""
-    known = [kind for kind in kinds if kind.name != "unknown"]
-    chosen = known[0] if known else TEXT
-    for kind in known:
-        if chosen.scalar.name not in PREFERRED and can_convert(chosen, kind) and not can_convert(kind, chosen):
-            chosen = kind
-    for kind in known:
-        if family_of(kind) != family_of(chosen) or not can_convert(kind, chosen):
-            raise failed(f"{construct} cannot match the types {chosen} and {kind}", "Cast one of them.")
-    return chosen.plain
-
-
-def _holding_type(kinds: Sequence[Type]) -> Type:
-    first = kinds[0]
-    if first.element:
-        return types.array_of(_holding_type([kind.scalar for kind in kinds]))
-    if first.name == "numeric":
-        return decimals.common_type(kinds)
-    if first.name == "enum":
-        longest = max(kinds, key=lambda kind: len(kind.labels))
-        if any([label for label in longest.labels if label in kind.labels] != list(kind.labels) for kind in kinds):
-            raise unsupported(
-                f"Mixing enums called {first} whose labels differ", "Refresh the tables, or cast to text."
-            )
-        return longest
-    if len({kind.held_as for kind in kinds}) > 1:
-        raise unsupported(f"Mixing values of the type {first} that are held differently", "Cast them.")
-    return first if len(set(kinds)) == 1 else first.plain
-
-
-def shared_type(values: Sequence[Expr], *, is_exact: bool) -> Type:
-    """How values of one type can all be held. In an exact query, numerics that differ are held as text."""
-    kinds = [value.type for value in values if value.value is not None] or [values[0].type]
-    kind = _holding_type(kinds)
-    digits = kind.scalar.digits if kind.scalar.name == "numeric" else None
-    if (
-        is_exact
-        and digits
-        and len(set(kinds)) > 1
-        and (kind.scalar.scale == "varying" or digits[0] == types.MOST_DIGITS)
-    ):
-        long = replace(NUMERIC, is_rounded=kind.scalar.is_rounded)
-        return types.array_of(long) if kind.element else long
-    return kind
-
-
-def held_like(value: Expr, kind: Type) -> Expr:
-    if value.type == kind:
-        return value
-    if value.is_constant:
-        return constant_as(kind, value.value)
-    if kind.element:
-        return typed(kind, paired(for_each(value, lambda item: held_like(item, kind.scalar)), value))
-    return decimals.widened(value, kind) if kind.name == "numeric" else replace(value, type=kind)
-
-
-def held_alike(values: Sequence[Expr], *, is_exact: bool) -> list[Expr]:
-    """Values of one type, all held in the same way."""
-    if values[0].type.name == "record" and all(value.parts for value in values):
-        if len({len(value.parts) for value in values}) > 1:
-            raise failed("rows have different numbers of fields")
-        columns = [unified(column, "ROW", is_exact=is_exact) for column in zip(*map(fields_of, values), strict=True)]
-        names = [name for name, _ in values[0].type.fields]
-        return [record(list(zip(names, row, strict=True))) for row in zip(*columns, strict=True)]
-    kind = shared_type(values, is_exact=is_exact)
-    return [held_like(value, kind) for value in values]
-
-
-def unified(values: Sequence[Expr], construct: str, *, is_exact: bool) -> list[Expr]:
-    kind = common_type([value.type for value in values], construct)
-    return held_alike([converted(value, kind, Where.IMPLICIT) for value in values], is_exact=is_exact)
 
 
 def known(value: Expr) -> Expr:

@@ -68,7 +68,8 @@ def _element_type(column: Column) -> Type:
             has_length = name in _LENGTH_OFFSETS and origin.modifier >= 0
             kind = Type(name, length=origin.modifier - _LENGTH_OFFSETS[name] if has_length else None)
             return replace(kind, scale="declared") if name == "numeric" else kind
-    return Type("other", own_name=origin.declared if origin.is_array != column.is_list else own_name)
+    has_fallen_back = origin.is_array != column.is_list or name in NAMED
+    return Type("other", own_name=f"{origin.declared} (copied as text)" if has_fallen_back else own_name)
 
 
 def type_of(column: Column) -> Type:

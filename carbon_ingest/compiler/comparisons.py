@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from carbon_ingest.compiler import casts, types
+from carbon_ingest.compiler import casts, common_types, types
 from carbon_ingest.compiler.callbacks import MICROS_OF, MONTHS_OF, in_python
 from carbon_ingest.compiler.constants import PRINTERS, constant
 from carbon_ingest.compiler.fragments import (
@@ -107,7 +107,7 @@ def _compared_as(values: Sequence[Expr], operator: str) -> Type:
         return types.INTERVAL
     if names == {"array"} and not all(kind.is_same(kinds[0]) for kind in kinds):
         raise failed(f"there is no operator {kinds[0]} {operator} {kinds[-1]}", "Cast one of them.")
-    return casts.common_type(kinds, f"the operator {operator}")
+    return common_types.common_type(kinds, f"the operator {operator}")
 
 
 def _cheaper(values: list[Expr], given: Sequence[Expr], is_ordered: bool) -> list[Expr]:
@@ -126,7 +126,9 @@ def comparable(given: Sequence[Expr], operator: str, *, is_exact: bool) -> list[
     """The values as the one type in which they are compared."""
     kind = _compared_as(given, operator)
     values = [casts.converted(value, kind, casts.Where.IMPLICIT) for value in given]
-    values = casts.held_alike(_cheaper(values, given, operator not in ("=", "<>", NOT_DISTINCT)), is_exact=is_exact)
+    values = common_types.held_alike(
+        _cheaper(values, given, operator not in ("=", "<>", NOT_DISTINCT)), is_exact=is_exact
+    )
     # An origin compares two widths of integer as they are, and a cast would keep it from using an index.
     return [
         replace(value, origin=before.origin) if {before.type.name, kind.name} <= types.INTEGER_BITS.keys() else value

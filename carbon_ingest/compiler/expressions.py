@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from carbon_ingest.compiler import calls, casts, predicates, types
+from carbon_ingest.compiler import calls, casts, common_types, predicates, types
 from carbon_ingest.compiler.callbacks import in_python
 from carbon_ingest.compiler.comparisons import key_of, uncollated
 from carbon_ingest.compiler.constants import constant, constant_as, literal
@@ -97,7 +97,7 @@ def _array_of(values: list[Expr]) -> Expr:
 def _array(scope: Scope, fields: Fields) -> Expr:
     if not fields.get("elements"):
         raise failed("an empty array has no type", "Cast it, as in ARRAY[]::integer[].")
-    return _array_of(casts.unified(list(map(scope.bind, fields["elements"])), "ARRAY", is_exact=scope.is_exact))
+    return _array_of(common_types.unified(list(map(scope.bind, fields["elements"])), "ARRAY", is_exact=scope.is_exact))
 
 
 def _cast(scope: Scope, fields: Fields) -> Expr:
@@ -112,7 +112,7 @@ def _cast(scope: Scope, fields: Fields) -> Expr:
     if not values:
         return constant(type_named(scope.compilation, written), [])
     return _array_of(
-        casts.held_alike([cast_as(scope.compilation, value, one) for value in values], is_exact=scope.is_exact)
+        common_types.held_alike([cast_as(scope.compilation, value, one) for value in values], is_exact=scope.is_exact)
     )
 
 
@@ -133,13 +133,13 @@ def _case(scope: Scope, fields: Fields) -> Expr:
         conditions = [predicates.condition(scope, branch["expr"], "CASE WHEN") for branch in branches]
     otherwise = scope.bind(fields["defresult"]) if "defresult" in fields else constant(types.UNKNOWN, None)
     given = _without_sets([otherwise, *(scope.bind(branch["result"]) for branch in branches)], "CASE")
-    otherwise, *results = casts.unified(given, "CASE", is_exact=scope.is_exact)
+    otherwise, *results = common_types.unified(given, "CASE", is_exact=scope.is_exact)
     whens = [sql(t"WHEN {test} THEN {result}") for test, result in zip(conditions, results, strict=True)]
     return typed(otherwise.type, t"(CASE {joined(whens, ' ')} ELSE {otherwise} END)")
 
 
 def _coalesce(scope: Scope, fields: Fields) -> Expr:
-    values = casts.unified(
+    values = common_types.unified(
         _without_sets(list(map(scope.bind, fields["args"])), "COALESCE"), "COALESCE", is_exact=scope.is_exact
     )
     return typed(values[0].type, t"COALESCE({values})")
@@ -147,7 +147,7 @@ def _coalesce(scope: Scope, fields: Fields) -> Expr:
 
 def _extreme(scope: Scope, fields: Fields) -> Expr:
     name = fields["op"].removeprefix("IS_")
-    values = casts.unified(list(map(scope.bind, fields["args"])), name, is_exact=scope.is_exact)
+    values = common_types.unified(list(map(scope.bind, fields["args"])), name, is_exact=scope.is_exact)
     keys = [key_of(value, is_ordered=True) for value in values]
     if [key.warehouse for key in keys] == [value.warehouse for value in values]:
         return uncollated(typed(values[0].type, t"{name}({keys})"), values[0].type)

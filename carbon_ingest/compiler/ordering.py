@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from decimal import Decimal
 
-from carbon_ingest.compiler import casts, types
+from carbon_ingest.compiler import casts, common_types, types
 from carbon_ingest.compiler.comparisons import key_of
 from carbon_ingest.compiler.constants import constant_as
 from carbon_ingest.compiler.fragments import Expr, Sql, sql
@@ -112,7 +112,7 @@ def window_of(scope: Scope, written: Fields, named: Mapping[str, Fields], placed
             if order[0].type.digits:
                 roomy = constant_as(types.decimal(types.MOST_DIGITS, order[0].type.digits[1]), Decimal(0))
                 numbers = [casts.converted(value, types.NUMERIC) for value in (order[0], *offsets.values())]
-                order[0], *held, _ = casts.held_alike([*numbers, roomy], is_exact=False)
+                order[0], *held, _ = common_types.held_alike([*numbers, roomy], is_exact=False)
                 offsets = dict(zip(offsets, held, strict=True))
         first, last = (offsets.get(name, NOTHING) for name in ("startOffset", "endOffset"))
         frame = sql(t" {mode} BETWEEN {first} {start} AND {last} {end}{exclusion}")

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from carbon_ingest.compiler import casts, comparisons, resolution, types
+from carbon_ingest.compiler import casts, common_types, comparisons, resolution, types
 from carbon_ingest.compiler.comparisons import NOT_DISTINCT, all_of, any_of, compare, key_of
 from carbon_ingest.compiler.constants import constant_as
 from carbon_ingest.compiler.fragments import (
@@ -88,7 +88,7 @@ def _in_list(scope: Scope, value: Expr, choices: list[Expr]) -> Expr:
     fixed = [choice for choice in choices if not choice.each(Use)]
     if len(fixed) < 2 or value.type.name in ("record", "array"):
         return any_of([operator(scope, "=", value, choice) for choice in choices])
-    kind = casts.common_type([value.type, *(choice.type for choice in fixed)], "IN")
+    kind = common_types.common_type([value.type, *(choice.type for choice in fixed)], "IN")
     among = _is_among(scope, value, [casts.converted(choice, kind) for choice in fixed])
     return any_of([among, *(operator(scope, "=", value, choice) for choice in choices if choice.each(Use))])
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from carbon_ingest.compiler import casts, selects
+from carbon_ingest.compiler import casts, common_types, selects
 from carbon_ingest.compiler.comparisons import NOT_DISTINCT, all_of, compare, is_own_key
 from carbon_ingest.compiler.fragments import Expr, Fact, Sql, paired, sql
 from carbon_ingest.compiler.nodes import Fields, items, walk, words
@@ -25,7 +25,7 @@ def _values(scope: Scope, fields: Fields) -> Relation:
     rows = [[scope.within("VALUES").bind(node) for node in items(row)] for row in fields["valuesLists"]]
     if len(set(map(len, rows))) > 1:
         raise failed("the rows of VALUES differ in length")
-    columns = [casts.unified(column, "VALUES", is_exact=scope.is_exact) for column in zip(*rows, strict=True)]
+    columns = [common_types.unified(column, "VALUES", is_exact=scope.is_exact) for column in zip(*rows, strict=True)]
     listed = [sql(t"({row})") for row in zip(*columns, strict=True)]
     names = [f"column{number}" for number in range(1, len(columns) + 1)]
     return Relation(sql(t"VALUES {listed}"), _described(names, [column[0] for column in columns]))
@@ -45,7 +45,9 @@ def _combined(scope: Scope, fields: Fields) -> Relation:
     left, right = query(scope, fields["larg"]), query(scope, fields["rarg"])
     _check_widths(word, left, right)
     (first, ours), (second, theirs) = outputs(scope.compilation, left), outputs(scope.compilation, right)
-    pairs = [casts.unified([a, b], word, is_exact=scope.is_exact) for (_, a), (_, b) in zip(ours, theirs, strict=True)]
+    pairs = [
+        common_types.unified([a, b], word, is_exact=scope.is_exact) for (_, a), (_, b) in zip(ours, theirs, strict=True)
+    ]
     top, bottom = ([pair[side] for pair in pairs] for side in (0, 1))
     columns = _described([name for name, _ in ours], top)
     if (word == "UNION" and keeps_all) or all(map(is_own_key, top)):
@@ -69,7 +71,7 @@ def _combined(scope: Scope, fields: Fields) -> Relation:
 def _unlimited(value: Expr) -> Expr:
     """A recursion can outgrow the length or the digits that its first rows have."""
     value = casts.known(value)
-    return casts.held_like(value, value.type.plain)
+    return common_types.held_like(value, value.type.plain)
 
 
 def _named(cte: Fields, columns: Sequence[Named], name: str) -> Relation:
@@ -94,12 +96,12 @@ def _recursive(scope: Scope, cte: Fields, name: str) -> Relation:
     second, following = outputs(scope.compilation, step)
     bottom = []
     for model, (_, value) in zip(top, following, strict=True):
-        if not casts.common_type([model.type, value.type], "UNION").is_same(model.type):
+        if not common_types.common_type([model.type, value.type], "UNION").is_same(model.type):
             raise failed(
                 f"a recursive CTE's column is {model.type} at first, and then {value.type}",
                 "Cast it in the first query.",
             )
-        bottom.append(casts.held_like(casts.converted(value, model.type), model.type))
+        bottom.append(common_types.held_like(casts.converted(value, model.type), model.type))
     if not fields.get("all") and not all(map(is_own_key, top)):
         raise unsupported(
             "A recursive UNION of numerics, or of values that are not compared as they are stored,", "Use UNION ALL."

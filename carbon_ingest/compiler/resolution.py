@@ -4,9 +4,9 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from carbon_ingest.compiler import casts, columns, decimals, types
+from carbon_ingest.compiler import casts, columns, common_types, decimals, types
 from carbon_ingest.compiler.allow_list import BY_NAME
-from carbon_ingest.compiler.allow_list.aggregates import Aggregation
+from carbon_ingest.compiler.allow_list.aggregation import Aggregation
 from carbon_ingest.compiler.allow_list.entry import Entry, Parameter, Python
 from carbon_ingest.compiler.allow_list.strings import IGNORE_CASE_OF_CITEXT
 from carbon_ingest.compiler.callbacks import in_python
@@ -77,7 +77,7 @@ def _element_type(candidate: _Candidate, kinds: Sequence[Type]) -> Type | None:
     if candidate.entry.name in ("@>", "<@", "&&") and not all(kind.is_same(shared[0]) for kind in shared):
         return None
     try:
-        return casts.common_type(shared, "")
+        return common_types.common_type(shared, "")
     except CarbonError:
         return None
 
@@ -106,7 +106,9 @@ def _most(
 
 
 def _is_preferred(wanted: Type, kind: Type) -> bool:
-    return wanted.is_same(kind) or (wanted.name in casts.PREFERRED and casts.family_of(wanted) == casts.family_of(kind))
+    return wanted.is_same(kind) or (
+        wanted.name in common_types.PREFERRED and common_types.family_of(wanted) == common_types.family_of(kind)
+    )
 
 
 def _for_literals(candidates: list[_Candidate], kinds: Sequence[Type]) -> list[_Candidate]:
@@ -115,9 +117,9 @@ def _for_literals(candidates: list[_Candidate], kinds: Sequence[Type]) -> list[_
     for index in (index for index, kind in enumerate(kinds) if kind.name == "unknown"):
         wanted = {types.named(candidate.parameters[index].type) for candidate in candidates}
         wanted = {kind for kind in wanted if kind.name in STRINGS} or wanted
-        if len(set(map(casts.family_of, wanted))) > 1:
+        if len(set(map(common_types.family_of, wanted))) > 1:
             return candidates
-        wanted = {kind for kind in wanted if kind.name in casts.PREFERRED} or wanted
+        wanted = {kind for kind in wanted if kind.name in common_types.PREFERRED} or wanted
         kept = [candidate for candidate in kept if types.named(candidate.parameters[index].type) in wanted]
     return kept or candidates
 
@@ -179,11 +181,13 @@ def _converted(candidate: _Candidate, given: Sequence[Expr], is_exact: bool) -> 
         values.append(decimals.exact(value, always=candidate.entry.divides) if is_exact else value)
     shared = [index for index, parameter in enumerate(candidate.parameters) if parameter.type in ("element", "array")]
     if len(shared) > 1:
-        kind = casts.shared_type(
+        kind = common_types.shared_type(
             [replace(values[index], type=values[index].type.scalar) for index in shared], is_exact=is_exact
         )
         for index in shared:
-            values[index] = casts.held_like(values[index], types.array_of(kind) if values[index].type.element else kind)
+            values[index] = common_types.held_like(
+                values[index], types.array_of(kind) if values[index].type.element else kind
+            )
     return values
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from carbon_ingest.compiler import calls, casts, columns, predicates, types
+from carbon_ingest.compiler import calls, casts, columns, common_types, predicates, types
 from carbon_ingest.compiler.callbacks import in_python
 from carbon_ingest.compiler.comparisons import all_of
 from carbon_ingest.compiler.constants import constant
@@ -189,7 +189,7 @@ def _join(scope: Scope, fields: Fields) -> From:
     merged, tests = list[Named](), list[Expr]()
     for name in shared:
         pair = _only(left, name), _only(right, name)
-        first, second = casts.unified(pair, "USING", is_exact=scope.is_exact)
+        first, second = common_types.unified(pair, "USING", is_exact=scope.is_exact)
         tests.append(predicates.operator(scope, "=", *pair))
         merged.append(
             (

@@ -138,9 +138,9 @@ class TableLoader:
         self.plan = plan.copy
         batch_bytes = self.access.settings.batch_bytes(plan.read.readers, len(plan.copy.shape.columns))
         write_spec = plan.copy.write_spec(table, batch_bytes, with_positions=plan.read.has_positions)
-        layout = digest(
-            write_spec.digest, table.snapshot_id, plan.copy.request.digest, plan.copy.shape.model_dump_json()
-        )
+        # Each column's signature covers these two, and the finished ranges of a released version were named without them.
+        shape = plan.copy.shape.model_dump_json(exclude={"columns": {"__all__": {"origin": {"type_name", "labels"}}}})
+        layout = digest(write_spec.digest, table.snapshot_id, plan.copy.request.digest, shape)
         if plan.read.resume_facts:
             layout = digest(layout, *plan.read.resume_facts)
         if plan.read.method in ("replace", "reconcile"):

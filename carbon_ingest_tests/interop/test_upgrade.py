@@ -54,6 +54,12 @@ def test_a_released_home_opens_whole(release, any_control, server, new_database,
             assert [{name: row[name] for name in before[0]} for row in rows] == before, statement
         assert stored["listings"]["DESCRIBE HISTORY large"][0]["delete_files"] > 0
 
+        assert list(client.sql("SELECT count(*) AS n FROM orders WHERE mood = 'glad'")) == [{"n": 7999}]
+        with fails("enum mood", "REFRESH TABLE"):
+            client.sql(by_order := "SELECT count(*) AS n FROM orders WHERE mood > 'sad'")
+        assert [row["status"] for row in client.sql("REFRESH TABLE orders")] == ["unchanged"]
+        assert list(client.sql(by_order)) == [{"n": 7999}]
+
         origin.execute(CHANGES)
         for table in fill_home.COPIES:
             (result,) = client.sql(f"REFRESH TABLE {table}")

@@ -3,7 +3,18 @@
 docs/functions.md is generated from it, and the tests compare every entry with a real PostgreSQL.
 """
 
-from carbon_ingest.compiler.allow_list import aggregates, arrays, dates, jsons, mathematics, ranges, strings
+from carbon_ingest.compiler.allow_list import (
+    aggregates,
+    arrays,
+    dates,
+    jsons,
+    mathematics,
+    ordered_sets,
+    ranges,
+    statistics,
+    strings,
+    windows,
+)
 from carbon_ingest.compiler.allow_list.entry import Entry
 
 SECTIONS: dict[str, list[Entry]] = {
@@ -15,8 +26,8 @@ SECTIONS: dict[str, list[Entry]] = {
     "JSON": jsons.ENTRIES,
     "Ranges": ranges.RANGES,
     "Network addresses": ranges.NETWORKS,
-    "Aggregates": aggregates.AGGREGATES,
-    "Window functions": aggregates.WINDOWS,
+    "Aggregates": [*aggregates.ENTRIES, *statistics.ENTRIES, *ordered_sets.ENTRIES],
+    "Window functions": windows.ENTRIES,
 }
 
 BY_NAME: dict[str, list[Entry]] = {}
