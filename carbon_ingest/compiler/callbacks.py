@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import lru_cache
 from itertools import count
 from typing import Any
 
@@ -20,6 +21,8 @@ from carbon_ingest.model.engine import PythonFunction
 MONTHS_OF = "(year($0) * 12 + month($0))"
 MICROS_OF = "(hour($0) * 3600000000 + minute($0) * 60000000 + microsecond($0))"
 
+_REMEMBERED = 2_048
+_LONGEST_FOLDED = 200
 _INFINITE = 2**63 - 1
 _numbers = count()
 
@@ -99,7 +102,9 @@ def in_python(function: Callable[..., Any], result: Type, *values: Expr, takes_n
         with suppress(CarbonError):
             given = [value.value for value in values]
             made = function(*given) if takes_null or None not in given else None
-            return (constant_as if result.scalar.digits or result.scalar.element else constant)(result, made)
+            # DuckDB is slow to read a long list from SQL.
+            if not isinstance(made, list) or len(made) <= _LONGEST_FOLDED:
+                return (constant_as if result.scalar.digits or result.scalar.element else constant)(result, made)
     decoders, encode = [_transport(value.type).decode for value in values], _transport(result).encode
 
     def one(row: tuple[Any, ...]) -> Any:
@@ -111,12 +116,12 @@ def in_python(function: Callable[..., Any], result: Type, *values: Expr, takes_n
     parameters = tuple(_transport(value.type).sent_as for value in values)
     # Rows often repeat. But a list cannot be a key, and 0.0 would stand in for -0.0.
     can_remember = not any(kind.endswith("[]") or kind in ("FLOAT", "DOUBLE") for kind in parameters)
+    remembering = lru_cache(_REMEMBERED)(one) if can_remember else one
 
     def run(*columns: list[Any]) -> list[Any]:
         rows = list(zip(*columns, strict=True))
         try:
-            known = {row: one(row) for row in set(rows)} if can_remember else None
-            return list(map(one if known is None else known.__getitem__, rows))
+            return list(map(remembering, rows))
         except RecursionError:
             raise too_deep() from None
 

@@ -72,13 +72,21 @@ def _in_select_list(scope: Scope, call: Call) -> Expr:
         raise unsupported("A function that returns a set, inside another,", "Move the inner one to FROM.")
     if Fact.WINDOW in array.facts:
         raise unsupported("A window function inside a function that returns a set", "Move it to a subquery.")
-    return scope.staged(typed(array.type.scalar, t"unnest({array})", Fact.RETURNS_SET))
+    value = typed(array.type.scalar, t"unnest({array})", Fact.RETURNS_SET)
+    return scope.staged(value) if scope.grouped(value) is value else value
 
 
 def _natural_order(scope: Scope, name: str) -> Sql:
     """The rows of one function keep their order in an array or a string that is made of them."""
     place = scope.sources[0].place if len(scope.sources) == 1 and name in _KEEP_ORDER else None
     return sql(t" ORDER BY {place}") if place else NOTHING
+
+
+def _only_if(condition: Expr, value: Expr) -> Expr:
+    """DuckDB computes an aggregate's argument even for the rows that FILTER leaves out, on which it may fail."""
+    if value.is_constant or value.warehouse.isidentifier():
+        return value
+    return typed(value.type, paired(t"(CASE WHEN {condition} THEN {value} END)", value))
 
 
 def _aggregated(scope: Scope, fields: Fields) -> Expr:
@@ -98,11 +106,14 @@ def _aggregated(scope: Scope, fields: Fields) -> Expr:
     if is_ordered:
         order = call.arguments[-len(order) :]
     _check_aggregate(call, fields, order)
-    only = (
-        sql(t" FILTER (WHERE {predicates.condition(inner, fields['agg_filter'], 'FILTER')})")
-        if "agg_filter" in fields
-        else NOTHING
-    )
+    only = NOTHING
+    if "agg_filter" in fields:
+        wanted = predicates.condition(inner, fields["agg_filter"], "FILTER")
+        only, order = sql(t" FILTER (WHERE {wanted})"), [_only_if(wanted, value) for value in order]
+        direct = len(call.arguments) - len(order) if is_ordered else 0
+        call = replace(
+            call, arguments=[*call.arguments[:direct], *(_only_if(wanted, value) for value in call.arguments[direct:])]
+        )
     over = ordering.window_of(inner, fields["over"], scope.windows or {}, scope.staged) if is_window else NOTHING
     around = sql(t"{only}{over}")
     used = {use.select for value in (*call.arguments, only) for use in value.each(Use)}
@@ -164,7 +175,7 @@ def function(scope: Scope, fields: Fields) -> Expr:
         return _aggregated(scope, fields)
     if name in BY_NAME and (written := [word for key, word in _DECORATIONS.items() if key in fields]):
         raise failed(f"{name} is not an aggregate, and so takes no {written[0]}")
-    if name in _NOW and not nodes:
+    if name in _NOW and not nodes and "agg_star" not in fields:
         return constant(TIMESTAMPTZ, scope.compilation.now)
     if name in types.NAMED and name not in BY_NAME and len(nodes) == 1:
         return casts.converted(scope.bind(nodes[0]), Type(name))

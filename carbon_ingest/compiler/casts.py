@@ -21,7 +21,7 @@ from carbon_ingest.compiler.fragments import (
     reusing,
     typed,
 )
-from carbon_ingest.compiler.refusals import failed
+from carbon_ingest.compiler.refusals import failed, unsupported
 from carbon_ingest.compiler.types import (
     FLOAT_BITS,
     INTEGER_BITS,
@@ -221,6 +221,8 @@ def converted(value: Expr, target: Type, where: Where = Where.EXPLICIT) -> Expr:
     if source.is_same(target):
         return value
     found = _cast_between(source, target)
+    if {source.name, target.name} - INTEGER_BITS.keys() == {"bytea"}:
+        raise unsupported("A cast between an integer and bytea", "Use to_hex, encode and decode.")
     if found is None or found[0] > where:
         raise failed(
             f"{source} cannot be cast to {target}" if found is None else f"{source} is given where {target} is needed",

@@ -36,11 +36,16 @@ class Change:
 def _value(scope: Scope, node: Node) -> Expr:
     if "MultiAssignRef" in node:
         source, number, count = (node["MultiAssignRef"][name] for name in ("source", "colno", "ncolumns"))
-        if "RowExpr" not in source:
-            raise unsupported("SET (a, b) = (SELECT ...)", "Use UPDATE ... FROM, or set one column at a time.")
-        if len(source["RowExpr"]["args"]) != count:
+        parts = (
+            source["RowExpr"].get("args", ())
+            if "RowExpr" in source
+            else predicates.row_of(scope.within("SET"), source).parts
+        )
+        if len(parts) != count:
             raise UsageError("Each column must be given exactly one value.")
-        node = source["RowExpr"]["args"][number - 1]
+        if isinstance(part := parts[number - 1], Expr):
+            return part
+        node = part
     return _NULL if "SetToDefault" in node else scope.within("SET or VALUES").bind(node)
 
 

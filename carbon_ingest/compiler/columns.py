@@ -20,6 +20,7 @@ from carbon_ingest.compiler.refusals import failed
 from carbon_ingest.compiler.types import MOST_DIGITS, NAMED, TEXT, Type
 from carbon_ingest.compiler.values import intervals
 from carbon_ingest.compiler.values.numerics import SIGNIFICANT_DIGITS
+from carbon_ingest.model.names import quote
 from carbon_ingest.model.relation import Column, OriginColumn, decimal_digits
 
 _ICEBERG = {
@@ -36,13 +37,14 @@ _BY_ICEBERG = {stored: name for name, stored in _ICEBERG.items()} | {"string": "
 _ALIASES = {"name": "text", "char": "text", "oid": "int8"}
 _LENGTH_OFFSETS = {"varchar": 4, "bpchar": 4, "time": 0, "timestamp": 0, "timestamptz": 0}
 _ISO_INTERVAL = r"^P(?:(-?\d+)Y)?(?:(-?\d+)M)?(?:(-?\d+)D)?T?(?:(-?\d+)H)?(?:(-?\d+)M)?(?:(-?[\d.]+)S)?$"
+# Only an infinite interval has no P, and its cast fails. Calling error() would keep DuckDB from computing this only once.
 _FROM_ISO = f"""CASE WHEN $0 LIKE 'P%' THEN list_transform(
         [regexp_extract($0, '{_ISO_INTERVAL}', ['years', 'months', 'days', 'hours', 'minutes', 'seconds'])],
         lambda iso: to_years(coalesce(TRY_CAST(iso.years AS INTEGER), 0)) + to_months(coalesce(TRY_CAST(iso.months AS INTEGER), 0))
             + to_days(coalesce(TRY_CAST(iso.days AS INTEGER), 0)) + to_hours(coalesce(TRY_CAST(iso.hours AS BIGINT), 0))
             + to_minutes(coalesce(TRY_CAST(iso.minutes AS BIGINT), 0))
             + to_microseconds(CAST(coalesce(TRY_CAST(iso.seconds AS DECIMAL(8,6)), 0) * 1000000 AS BIGINT)))[1]
-    WHEN $0 IS NOT NULL THEN {fail("an infinite interval is not supported")} END"""
+    WHEN $0 IS NOT NULL THEN CAST($0 AS INTERVAL) END"""
 
 
 def _element_type(column: Column) -> Type:
@@ -183,6 +185,16 @@ def assigned(value: Expr, column: Column) -> Expr:
         return casts.limited(value, target, (modifier >> 16, ((modifier & 0x7FF) ^ 1024) - 1024))
 
     def held(number: Expr) -> Expr:
-        return decimals.fitted(number, element) if element.digits else decimals.printed(number)
+        if not element.digits:
+            return decimals.printed(number)
+        places = element.digits[1]
+        refusal = fail(f"a value does not fit the {places} decimal places of the column {quote(column.name)}: round it")
+        if number.type.digits and not number.type.is_rounded and number.type.digits[1] > places:
+            return filled(
+                element,
+                f"CASE WHEN $0 <> round($0, {places}) THEN {refusal} ELSE CAST($0 AS {element.held_as}) END",
+                number,
+            )
+        return decimals.fitted(number, element, f"the {places} decimal places of the column {quote(column.name)}")
 
     return for_each(value, held) if target.element else held(value)

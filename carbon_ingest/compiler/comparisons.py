@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from carbon_ingest.compiler import casts, common_types, types
 from carbon_ingest.compiler.callbacks import MICROS_OF, MONTHS_OF, in_python
@@ -16,9 +17,10 @@ from carbon_ingest.compiler.fragments import (
     joined,
     paired,
     record,
+    reusing,
     typed,
 )
-from carbon_ingest.compiler.refusals import failed, unsupported
+from carbon_ingest.compiler.refusals import failed, too_deep, unsupported
 from carbon_ingest.compiler.types import BOOL, INT4, STRINGS, TEXT, Type
 from carbon_ingest.compiler.values import jsons, networks, numerics
 from carbon_ingest.compiler.values.calendar import DAY
@@ -28,6 +30,8 @@ from carbon_ingest.model.relation import Comparison
 OPERATORS = ("=", "<>", "<", "<=", ">", ">=")
 NOT_DISTINCT = "IS NOT DISTINCT FROM"
 
+# BETWEEN and the like repeat an operand, so nesting them doubles the SQL each time.
+_LONGEST_OPERAND = 50_000
 _FLIPPED = {"=": "=", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
 _PYTHON_KEYS = {
     "jsonb": jsons.sort_key,
@@ -55,6 +59,11 @@ def _warehouse_key(value: Expr, is_ordered: bool) -> Expr:
         return filled(TEXT, "rtrim($0, ' ')", value)
     if kind.name in ("citext", "interval"):
         return filled(TEXT, "lower($0)" if kind.name == "citext" else _INTERVAL_KEY, value)
+    if kind.name == "jsonb" and not is_ordered:
+        template = r"CASE WHEN regexp_matches($0, '\.\d*0\b') THEN $1 ELSE $0 END"
+        return reusing(
+            [value], lambda text: filled(TEXT, template, text, in_python(jsons.without_trailing_zeros, TEXT, text))
+        )
     function = numerics.sort_key if kind.is_long_numeric else _PYTHON_KEYS.get(kind.name)
     return in_python(function, TEXT, value) if function else value
 
@@ -67,14 +76,15 @@ def _position(label: Expr) -> Expr:
     labels = constant(types.array_of(TEXT), list(label.type.labels))
     gone = fail(f"a value of the enum {label.type} is no longer one of its labels")
     position = filled(INT4, f"CASE WHEN $1 IS NOT NULL THEN coalesce(list_position($0, $1), {gone}) END", labels, label)
-    return typed(INT4, paired(position, t"array_position({labels}, {label})"))
+    return typed(INT4, paired(position, t"pg_catalog.array_position({labels}, {label})"))
 
 
 def key_of(value: Expr, *, is_ordered: bool) -> Expr:
     """What stands for the value in an equality or, if `is_ordered`, in any comparison."""
     value = casts.known(value)
     key, name = _warehouse_key(value, is_ordered), value.type.scalar.name
-    if name in ("citext", "record") or (is_ordered and name == "jsonb") or (name == "enum" and value.type.element):
+    # An origin could have operators of its own for an array or a range, which would outrank the built-in ones.
+    if name in ("citext", "record", *RANGE_TYPES) or value.type.element or (is_ordered and name == "jsonb"):
         origin = typed(key.type, value, Fact.LOCAL)
     elif is_ordered and name in STRINGS:
         # Only where order matters, so that the origin's indexes still serve equality.
@@ -148,7 +158,7 @@ def any_of(conditions: Sequence[Expr]) -> Expr:
 def _compare_rows(operator: str, left: Expr, right: Expr, is_exact: bool) -> Expr:
     if len(left.parts) != len(right.parts):
         raise failed("rows with different numbers of fields cannot be compared")
-    pairs = list(zip(left.parts, right.parts, strict=True))
+    pairs = [(replace(a, is_written_row=False), b) for a, b in zip(left.parts, right.parts, strict=True)]
     if operator in ("=", "<>", NOT_DISTINCT):
         return (any_of if operator == "<>" else all_of)([compare(operator, *pair, is_exact=is_exact) for pair in pairs])
     # The first pair that is unequal decides. If one before it has a NULL, nothing does.
@@ -159,12 +169,27 @@ def _compare_rows(operator: str, left: Expr, right: Expr, is_exact: bool) -> Exp
     return made
 
 
+def _compare_long_numerics(operator: str, left: Expr, right: Expr) -> Expr:
+    """Numbers whose nearest doubles differ are in the order of those, which spares most rows their keys."""
+    first, second = "TRY_CAST($0 AS DOUBLE)", "TRY_CAST($1 AS DOUBLE)"
+    template = f"CASE WHEN {first} <> {second} THEN {first} {operator} {second} ELSE $2 {operator} $3 END"
+    return filled(BOOL, template, left, right, *(key_of(side, is_ordered=True) for side in (left, right)))
+
+
 def compare(operator: str, left: Expr, right: Expr, *, is_exact: bool) -> Expr:
-    if left.type.name == right.type.name == "record" and left.parts and right.parts:
+    if any(
+        len(side.warehouse) > _LONGEST_OPERAND and not side.is_constant
+        for side in (left, right)
+        if Fact.SUBQUERY not in side.facts
+    ):
+        raise too_deep()
+    if left.is_written_row and right.is_written_row:
         return _compare_rows(operator, left, right, is_exact)
     left, right = comparable([left, right], operator, is_exact=is_exact)
     first, second = (key_of(side, is_ordered=operator not in ("=", "<>", NOT_DISTINCT)) for side in (left, right))
     made = typed(BOOL, t"({first} {operator} {second})")
+    if left.type.is_long_numeric:
+        return typed(BOOL, paired(reusing([left, right], partial(_compare_long_numerics, operator)), made))
     if operator in _FLIPPED and left.is_constant:
         operator, left, right = _FLIPPED[operator], right, left
     if not (operator in _FLIPPED and left.column and right.is_constant and right.value is not None):

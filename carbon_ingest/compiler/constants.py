@@ -93,7 +93,9 @@ def constant(kind: Type, value: Any) -> Expr:
 
 def constant_as(kind: Type, value: Any) -> Expr:
     origin = _for_origin(kind, value)
-    facts = frozenset(() if origin.isascii() else [Fact.NEEDS_UTF8])
+    # PostgreSQL 13 has no infinite numerics.
+    is_too_new = kind.scalar.name == "numeric" and "Infinity" in origin
+    facts = frozenset([Fact.LOCAL] if is_too_new else () if origin.isascii() else [Fact.NEEDS_UTF8])
     return Expr(_for_warehouse(kind, value), origin, facts, type=kind, value=value)
 
 

@@ -11,7 +11,18 @@ from functools import partial
 
 from carbon_ingest.compiler.callbacks import in_python
 from carbon_ingest.compiler.constants import constant, constant_as
-from carbon_ingest.compiler.fragments import Expr, fail, filled, for_each, held_as, paired, reusing, typed
+from carbon_ingest.compiler.fragments import (
+    Expr,
+    fail,
+    filled,
+    for_each,
+    held_as,
+    naming,
+    outside_lambdas,
+    paired,
+    reusing,
+    typed,
+)
 from carbon_ingest.compiler.types import INT4, MOST_DIGITS, NUMERIC, Type, array_of, decimal
 from carbon_ingest.compiler.values import numerics
 from carbon_ingest.model.engine import TOO_LARGE
@@ -84,12 +95,12 @@ def widened(value: Expr, kind: Type) -> Expr:
     return replace(value if value.type.digits == kind.digits else held_as(kind, value), type=kind, column=value.column)
 
 
-def fitted(value: Expr, kind: Type) -> Expr:
+def fitted(value: Expr, kind: Type, room: str = "its 38 digits") -> Expr:
     """The same number in this DECIMAL, or else an error."""
     precision, scale = kind.digits or (0, 0)
     if value.type.digits and digits_of(value)[1] <= scale:
         return held_as(kind, value)
-    fit = partial(numerics.fitted, precision=precision, digits=scale, may_round=value.type.is_rounded)
+    fit = partial(numerics.fitted, precision=precision, digits=scale, may_round=value.type.is_rounded, room=room)
     return in_python(fit, kind, value)
 
 
@@ -123,11 +134,20 @@ subtract = partial(_aligned, "-", numerics.subtract)
 remainder = partial(_aligned, "%", numerics.remainder)
 
 
-def _shortened(value: Expr, scale: int) -> tuple[Expr, str]:
-    """The number with no more than this scale, and the condition on $0 under which that is still the same number."""
-    if digits_of(value)[1] <= scale:
-        return value, "true"
-    return held_as(decimal(MOST_DIGITS, scale), value), f"$0 = round($0, {scale})"
+def _in_64_bits(build: Callable[..., Expr], scale: int, *values: Expr) -> Expr:
+    """Gives `build` two numbers as short DECIMALs, which are far quicker, and the condition under which they are unchanged.
+
+    In the condition, $0 and $1 are the numbers, and $2 and $3 the short ones.
+    """
+    short, tests = [], ["true"]
+    for index, value in enumerate(values):
+        kind = decimal(_INT64_DIGITS, min(digits_of(value)[1], scale))
+        is_short = sum(digits_of(value)) <= _INT64_DIGITS and digits_of(value)[1] <= scale
+        short.append(value if is_short else filled(kind, f"TRY_CAST($0 AS {kind.held_as})", value))
+        tests += [] if is_short else [f"${index} = ${index + 2}"]
+    chosen = {index for index, value in enumerate(values) if short[index] is not value and not value.is_constant}
+    finish = partial(build, are_unchanged=" AND ".join(tests))
+    return naming(short, chosen, finish) if chosen else finish(*short)
 
 
 def _product(left: Expr, right: Expr) -> Expr:
@@ -146,65 +166,63 @@ def multiply(left: Expr, right: Expr) -> Expr:
         return _product(left, right)
     if any(value.type.is_rounded or value.type.has_fixed_scale for value in (left, right)):
         return _in_python(numerics.multiply, left, right)
-    return reusing([left, right], _roomy_product)
+    return outside_lambdas([left, right], _roomy_product)
 
 
 def _roomy_product(left: Expr, right: Expr) -> Expr:
     """Of two bare numerics, whose values seldom use all of their scale."""
     kind = decimal(MOST_DIGITS, ROOMY_SCALE, "varying")
-    (first, first_fits), (second, second_fits) = (_shortened(value, ROOMY_SCALE // 2) for value in (left, right))
-    quick, slow = held_as(kind, _product(first, second)), fitted(_in_python(numerics.multiply, left, right), kind)
-    return filled(
-        kind,
-        f"CASE WHEN {first_fits} AND {second_fits.replace('$0', '$1')} THEN $2 ELSE $3 END",
-        left,
-        right,
-        quick,
-        slow,
-    )
+
+    def build(first: Expr, second: Expr, are_unchanged: str) -> Expr:
+        quick, slow = held_as(kind, _product(first, second)), fitted(_in_python(numerics.multiply, left, right), kind)
+        return filled(kind, f"CASE WHEN {are_unchanged} THEN $4 ELSE $5 END", left, right, first, second, quick, slow)
+
+    return _in_64_bits(build, _SHORT_SCALE, left, right)
 
 
 def divide(dividend: Expr, divisor: Expr) -> Expr:
     if _needs_python(dividend, divisor):
         return _in_python(numerics.divide, dividend, divisor, rounds=True)
-    if divisor.is_constant and divisor.value and not (Decimal(10**8) / divisor.value) % 1:
+    if divisor.is_constant and divisor.value and not numerics.remainder(Decimal(10**8), divisor.value):
         # Dividing by 100 or by 8 is multiplying by a short number.
-        product = multiply(dividend, constant(NUMERIC, numerics.trimmed(1 / divisor.value)))
+        product = multiply(dividend, constant(NUMERIC, numerics.trimmed(numerics.divide(numerics.ONE, divisor.value))))
         return replace(product, type=replace(product.type, scale="varying", is_rounded=True))
-    return reusing([dividend, divisor], _quotient)
+    return outside_lambdas([dividend, divisor], _quotient)
 
 
-def _quotient(dividend: Expr, divisor: Expr) -> Expr:
-    """Long division in 128-bit integers, rounded at the digit where `numerics.divide` rounds."""
-    (top, top_fits), (bottom, bottom_fits) = (_shortened(value, _SHORT_SCALE) for value in (dividend, divisor))
+def _long_division(top: Expr, bottom: Expr) -> Expr:
+    """In 128-bit integers, and rounded at the digit where `numerics.divide` rounds."""
     top_scale, bottom_scale = digits_of(top)[1], digits_of(bottom)[1]
-    # Doubles only choose how many digits there are. The nudge keeps 0.0003 from being taken for 0.000299...
+    # Doubles only choose how many digits there are: the place of each number's first digit in base 10,000, and that digit.
+    # The nudge keeps 0.0003 from being taken for 0.000299...
     sizes = [f"(abs(CAST(${index} AS DOUBLE)) * 1.000000000000001)" for index in (0, 1)]
     weights = [f"floor(log10({size}) / 4)" for size in sizes]
     firsts = [f"floor({size} / pow(10000, {weight}))" for size, weight in zip(sizes, weights, strict=True)]
     wanted = f"16 - 4 * ({weights[0]} - {weights[1]} - CAST({firsts[0]} <= {firsts[1]} AS INTEGER))"
-    scale = filled(
-        INT4,
-        f"CAST(least(greatest({wanted}, {max(top_scale, bottom_scale)}), {QUOTIENT_SCALE}) AS INTEGER)",
-        top,
-        bottom,
-    )
+    clamped = f"CAST(least(greatest({wanted}, {max(top_scale, bottom_scale)}), {QUOTIENT_SCALE}) AS INTEGER)"
 
-    def unscaled(index: int, digits: int) -> str:
-        return f"CAST(CAST(abs(${index}) AS DECIMAL(38,{digits})) * {10**digits} AS HUGEINT)"
+    def unscaled(index: int, value: Expr) -> str:
+        whole, scale = digits_of(value)
+        number = f"${index}" if whole + 2 * scale < _INT64_DIGITS else f"CAST(${index} AS DECIMAL(38,{scale}))"
+        return f"CAST(abs({number}) * {10**scale} AS BIGINT)"
 
-    numerator = f"{unscaled(0, top_scale)} * {_POWERS}[$2 + {bottom_scale - top_scale + 1}]"
-    whole = f"({numerator} + {unscaled(1, bottom_scale)} // 2) // {unscaled(1, bottom_scale)}"
-    signed = f"{whole} * {_POWERS}[{QUOTIENT_SCALE + 1} - $2] * (sign($0) * sign($1))"
+    divisor = unscaled(1, bottom)
+    whole = f"({unscaled(0, top)} * {_POWERS}[$2 + {bottom_scale - top_scale + 1}] + ({divisor} >> 1)) // {divisor}"
+    signed = f"({whole}) * {_POWERS}[{QUOTIENT_SCALE + 1} - $2] * (sign($0) * sign($1))"
     unit = numerics.text_of(Decimal(1).scaleb(-QUOTIENT_SCALE))
-    quick = filled(
-        QUOTIENT, f"CAST(CAST({signed} AS DECIMAL(38,0)) * {unit} AS {QUOTIENT.held_as})", top, bottom, scale
-    )
-    is_in_range = f"{sizes[0]} / {sizes[1]} BETWEEN 1e-8 AND 1e13 AND {sizes[1]} < 1e{16 - bottom_scale}"
-    template = f"""CASE WHEN $0 IS NULL OR $1 IS NULL THEN NULL WHEN $1 = 0 THEN {fail("division by zero")} WHEN $0 = 0 THEN 0
-        WHEN {top_fits} AND {bottom_fits.replace("$0", "$1")} AND {is_in_range} THEN $2 ELSE $3 END"""
-    slow = fitted(_in_python(numerics.divide, dividend, divisor, rounds=True), QUOTIENT)
-    return filled(QUOTIENT, template, dividend, divisor, quick, slow)
+    template = f"CAST(CAST({signed} AS DECIMAL(38,0)) * {unit} AS {QUOTIENT.held_as})"
+    return filled(QUOTIENT, template, top, bottom, filled(INT4, clamped, top, bottom))
+
+
+def _quotient(dividend: Expr, divisor: Expr) -> Expr:
+    def build(top: Expr, bottom: Expr, are_unchanged: str) -> Expr:
+        is_in_range = "abs(CAST($2 AS DOUBLE) / CAST($3 AS DOUBLE)) BETWEEN 1e-8 AND 1e13"
+        template = f"""CASE WHEN $0 IS NULL OR $1 IS NULL THEN NULL WHEN $1 = 0 THEN {fail("division by zero")}
+            WHEN $0 = 0 THEN 0 WHEN {are_unchanged} AND {is_in_range} THEN $4 ELSE $5 END"""
+        slow = fitted(_in_python(numerics.divide, dividend, divisor, rounds=True), QUOTIENT)
+        return filled(QUOTIENT, template, dividend, divisor, top, bottom, _long_division(top, bottom), slow)
+
+    return _in_64_bits(build, _SHORT_SCALE, dividend, divisor)
 
 
 def _to_digits(name: str, function: Callable[..., Decimal], value: Expr, digits: Expr | None = None) -> Expr:
@@ -224,6 +242,16 @@ rounded = partial(_to_digits, "round", numerics.rounded)
 truncated = partial(_to_digits, "trunc", numerics.truncated)
 ceiling = partial(_to_digits, "ceil", numerics.ceiling)
 floor = partial(_to_digits, "floor", numerics.floor)
+
+
+def rounded_to_decimal(made: Expr, value: Expr, digits: Expr | None = None) -> Expr:
+    """round(x::numeric, 2) of a float or of text is common, and what is then done with it is quicker in a DECIMAL."""
+    places = digits.value if digits else 0
+    if not made.type.is_long_numeric or value.type.has_fixed_scale or places not in range(ROOMY_SCALE):
+        return made
+    kind = decimal(MOST_DIGITS, places)
+    template = f"coalesce(TRY_CAST($0 AS {kind.held_as}), CASE WHEN $0 IS NOT NULL THEN {fail(TOO_LARGE)} END)"
+    return filled(kind, template, value)
 
 
 def unary(template: str, function: Callable[[Decimal], Decimal], value: Expr) -> Expr:

@@ -21,13 +21,13 @@ from carbon_ingest.compiler.fragments import (
     sql,
     typed,
 )
-from carbon_ingest.compiler.nodes import Fields, Node, is_star, opened, words
+from carbon_ingest.compiler.nodes import Fields, Node, has_subquery, is_star, opened, whole_number, words
 from carbon_ingest.compiler.refusals import failed, unsupported
 from carbon_ingest.compiler.resolution import apply
 from carbon_ingest.compiler.scopes import Named, Scope
 from carbon_ingest.compiler.type_names import cast_as, type_named
 from carbon_ingest.compiler.types import BOOL, INT4, TEXT, Type
-from carbon_ingest.compiler.values import jsons
+from carbon_ingest.compiler.values import jsons, scalars
 from carbon_ingest.compiler.values.calendar import DAY
 from carbon_ingest.errors import UsageError
 
@@ -60,6 +60,8 @@ def _constant(_: Scope, fields: Fields) -> Expr:
 def _column(scope: Scope, fields: Fields) -> Expr:
     *before, name = words(fields["fields"])
     alias = before[-1] if before else None
+    if "except" in fields:
+        raise unsupported("* EXCEPT inside an expression", "Use it in the select list of a subquery.")
     return scope.whole_row(alias) if alias and "A_Star" in fields["fields"][-1] else scope.column(name, alias)
 
 
@@ -84,7 +86,7 @@ def _row(scope: Scope, fields: Fields) -> Expr:
         columns += expanded(scope, node) or [("", scope.bind(node))]
     if not columns:
         raise unsupported("A row with no fields")
-    return record([(name or f"f{number}", value) for number, (name, value) in enumerate(columns, 1)])
+    return record([(name or f"f{number}", value) for number, (name, value) in enumerate(columns, 1)], is_written=True)
 
 
 def _array_of(values: list[Expr]) -> Expr:
@@ -100,10 +102,28 @@ def _array(scope: Scope, fields: Fields) -> Expr:
     return _array_of(common_types.unified(list(map(scope.bind, fields["elements"])), "ARRAY", is_exact=scope.is_exact))
 
 
+def _through_bits(scope: Scope, cast: Fields, target: Type) -> Expr:
+    """`('x' || md5(key))::bit(64)::bigint` is how a hash is usually made a number."""
+    text, length = casts.known(scope.bind(cast["arg"])), whole_number(cast["typeName"].get("typmods", [{}])[0]) or 0
+    if (
+        text.type.name not in types.STRINGS
+        or target.name not in ("int4", "int8")
+        or not 0 < length <= types.INTEGER_BITS[target.name]
+    ):
+        raise unsupported("A bit string, other than between text and an integer that holds it,")
+    made = in_python(partial(scalars.from_bits, length=length, bits=types.INTEGER_BITS[target.name]), target, text)
+    return (
+        made if made.is_constant else typed(target, paired(made, t"{text}::bit({length})::{target.name}", Fact.LOCAL))
+    )
+
+
 def _cast(scope: Scope, fields: Fields) -> Expr:
     written = fields["typeName"]
+    if words(fields["arg"].get("TypeCast", {}).get("typeName", {}).get("names"))[-1:] == ["bit"]:
+        return _through_bits(scope, fields["arg"]["TypeCast"], type_named(scope.compilation, written))
     if "A_ArrayExpr" not in fields["arg"] or "arrayBounds" not in written:
-        return cast_as(scope.compilation, scope.bind(fields["arg"]), written)
+        value = scope.bind(fields["arg"])
+        return cast_as(scope.compilation, scope.guarded(value) if value.type.name in types.STRINGS else value, written)
     # Each element is cast by itself, so they need no type in common.
     one = {name: value for name, value in written.items() if name != "arrayBounds"}
     values = [scope.bind(node) for node in fields["arg"]["A_ArrayExpr"].get("elements", ())]
@@ -124,24 +144,35 @@ def _without_sets(values: list[Expr], construct: str) -> list[Expr]:
 
 def _case(scope: Scope, fields: Fields) -> Expr:
     branches = [node["CaseWhen"] for node in fields["args"]]
-    if "arg" in fields:
-        subject = casts.known(scope.bind(fields["arg"]))
-        if Fact.VOLATILE in subject.facts:
-            raise unsupported("CASE on a random value", "Compute the value in a subquery.")
-        conditions = [predicates.operator(scope, "=", subject, scope.bind(branch["expr"])) for branch in branches]
-    else:
-        conditions = [predicates.condition(scope, branch["expr"], "CASE WHEN") for branch in branches]
-    otherwise = scope.bind(fields["defresult"]) if "defresult" in fields else constant(types.UNKNOWN, None)
-    given = _without_sets([otherwise, *(scope.bind(branch["result"]) for branch in branches)], "CASE")
+    subject = casts.known(scope.bind(fields["arg"])) if "arg" in fields else None
+    if subject and Fact.VOLATILE in subject.facts:
+        raise unsupported("CASE on a random value", "Compute the value in a subquery.")
+    # DuckDB skips the branches that are not taken, except for their subqueries.
+    unless = Scope.unless if has_subquery(fields) else lambda place, _: place
+    rest, conditions, results = scope, list[Expr](), list[Expr]()
+    for branch in branches:
+        test = (
+            predicates.operator(rest, "=", subject, rest.bind(branch["expr"]))
+            if subject
+            else predicates.condition(rest, branch["expr"], "CASE WHEN")
+        )
+        results.append(unless(rest, typed(BOOL, t"({test} IS NOT TRUE)")).bind(branch["result"]))
+        rest, conditions = unless(rest, test), [*conditions, test]
+    otherwise = rest.bind(fields["defresult"]) if "defresult" in fields else constant(types.UNKNOWN, None)
+    given = _without_sets([otherwise, *results], "CASE")
     otherwise, *results = common_types.unified(given, "CASE", is_exact=scope.is_exact)
     whens = [sql(t"WHEN {test} THEN {result}") for test, result in zip(conditions, results, strict=True)]
     return typed(otherwise.type, t"(CASE {joined(whens, ' ')} ELSE {otherwise} END)")
 
 
 def _coalesce(scope: Scope, fields: Fields) -> Expr:
-    values = common_types.unified(
-        _without_sets(list(map(scope.bind, fields["args"])), "COALESCE"), "COALESCE", is_exact=scope.is_exact
-    )
+    values = list[Expr]()
+    for node in fields["args"]:
+        # DuckDB would compute a part that occurs twice in a later value beforehand, for every row.
+        rest = scope.unless(*(typed(BOOL, t"({value} IS NOT NULL)") for value in values[:8]))
+        value = rest.bind(node)
+        values.append(value if value.warehouse.isidentifier() or not values else rest.guarded(value, by_any=True))
+    values = common_types.unified(_without_sets(values, "COALESCE"), "COALESCE", is_exact=scope.is_exact)
     return typed(values[0].type, t"COALESCE({values})")
 
 
@@ -151,7 +182,7 @@ def _extreme(scope: Scope, fields: Fields) -> Expr:
     keys = [key_of(value, is_ordered=True) for value in values]
     if [key.warehouse for key in keys] == [value.warehouse for value in values]:
         return uncollated(typed(values[0].type, t"{name}({keys})"), values[0].type)
-    listed = typed(types.array_of(values[0].type), t"[{values}]")
+    listed = typed(Type("array", values[0].type), t"[{values}]")
     made = reusing(
         [listed],
         lambda items: filled(
@@ -167,6 +198,8 @@ def _extreme(scope: Scope, fields: Fields) -> Expr:
 def _subscript(scope: Scope, value: Expr, step: Fields) -> Expr:
     bounds = {name: scope.bind(step[name]) for name in ("lidx", "uidx") if name in step}
     if value.type.name == "jsonb" and not step.get("is_slice"):
+        if bounds["uidx"].type.name not in ("unknown", "int2", "int4", *types.STRINGS):
+            raise failed("a subscript of a jsonb is an integer or text")
         step_text = casts.converted(bounds["uidx"], TEXT)
         return apply(scope.compilation, "#>", value, _array_of([step_text]))
     if not value.type.element:

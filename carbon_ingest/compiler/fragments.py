@@ -61,6 +61,10 @@ class Expr(Sql):
     """Set if it has that column's own values."""
     parts: tuple[Expr, ...] = ()
     """The fields of ROW(...), or the elements of ARRAY[...]."""
+    json_path: tuple[Expr, tuple[str | int, ...]] | None = None
+    """Set if it is the part of that document at that path."""
+    is_written_row: bool = False
+    """Two of these are compared field by field, where a NULL leaves the answer unknown. In other rows, NULLs are equal."""
     comparisons: tuple[tuple[int, Comparison], ...] = ()
     """What must hold of a table's row for this condition to be true."""
 
@@ -131,7 +135,7 @@ def reusing(values: Sequence[Expr], build: Callable[..., Expr], repeated: Iterab
 
 def naming(values: Sequence[Expr], chosen: set[int], build: Callable[..., Expr]) -> Expr:
     """Computes the chosen values once, for `build` to use by name."""
-    # DuckDB allows neither of these inside a lambda.
+    # DuckDB allows no subquery or window function inside a lambda.
     chosen = chosen | {index for index, value in enumerate(values) if value.facts & {Fact.SUBQUERY, Fact.WINDOW}}
     name = _variable()
     body = build(
@@ -182,12 +186,12 @@ def for_each(array: Expr, build: Callable[[Expr], Expr]) -> Expr:
     return typed(kind, paired(t"list_transform({array}, lambda {name}: {body})", t"each({array}, {body})", Fact.LOCAL))
 
 
-def record(fields: Sequence[tuple[str, Expr]]) -> Expr:
+def record(fields: Sequence[tuple[str, Expr]], *, is_written: bool = False) -> Expr:
     values = tuple(value for _, value in fields)
     members = [sql(t"f{index} := {value}") for index, value in enumerate(values)]
     made = paired(t"struct_pack({members})", t"ROW({values})", Fact.LOCAL)
     kind = Type("record", fields=tuple((name, value.type) for name, value in fields))
-    return Expr(made.warehouse, made.origin, made.facts, type=kind, parts=values)
+    return Expr(made.warehouse, made.origin, made.facts, type=kind, parts=values, is_written_row=is_written)
 
 
 def fields_of(row: Expr) -> Sequence[Expr]:

@@ -48,7 +48,7 @@ def grouping_sets(nodes: list[Node], bind: Callable[[Node], Expr], *, is_distinc
 
 
 def groups_of(scope: Scope, sets: list[GroupingSet]) -> Groups:
-    groups = Groups(f"g{scope.select}")
+    groups = Groups(scope.select)
     for value in {value.origin: value for some in sets for value in some}.values():
         key = key_of(value, is_ordered=False)
         groups.keys[value.origin] = key

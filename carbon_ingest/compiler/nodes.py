@@ -1,7 +1,7 @@
 """Reads PostgreSQL's parse tree, in which a node is `{its kind: its fields}` and a field that is zero or empty is left out."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Hashable, Iterator
+from typing import Any, cast
 
 Node = dict[str, Any]
 Fields = dict[str, Any]
@@ -44,6 +44,17 @@ def walk(tree: Any) -> Iterator[Node]:
             waiting += part.values()
         elif isinstance(part, list):
             waiting += part
+
+
+def has_subquery(tree: Any) -> bool:
+    return any("SubLink" in node for node in walk(tree))
+
+
+def without_places(tree: Any) -> Hashable:
+    """Equal for two trees that were written alike."""
+    if isinstance(tree, dict):
+        return tuple((name, without_places(part)) for name, part in tree.items() if name != "location")
+    return tuple(map(without_places, tree)) if isinstance(tree, list) else cast(Hashable, tree)
 
 
 def conjuncts(node: Node | None) -> list[Node]:

@@ -13,6 +13,7 @@ from carbon_ingest.compiler.scopes import Scope
 from carbon_ingest.model.names import quote
 
 NOTHING = Sql("", "")
+ASCENDING: Node = {"SortBy": {"sortby_dir": "SORTBY_ASC", "sortby_nulls": "SORTBY_NULLS_DEFAULT"}}
 
 # The bits of a frame's options, as PostgreSQL's parser sets them.
 _IS_WRITTEN = 0x1
@@ -90,7 +91,7 @@ def _offset(scope: Scope, node: Node, mode: str, order: list[Expr]) -> Expr:
 
 
 def window_of(scope: Scope, written: Fields, named: Mapping[str, Fields], placed: Callable[[Expr], Sql]) -> Sql:
-    """`placed` has a key computed beforehand, since DuckDB takes none that can fail in a window."""
+    """DuckDB takes no key that can fail in a window, so `placed` computes each one in an earlier step."""
     window = _resolved(written, named)
     keys = [placed(key_of(scope.bind(node), is_ordered=False)) for node in window.get("partitionClause", ())]
     order, options = sorted_values(scope, window.get("orderClause", [])), window["frameOptions"]

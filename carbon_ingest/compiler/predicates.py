@@ -1,6 +1,7 @@
 """Operators, conditions, and subqueries that stand for a value."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from carbon_ingest.compiler import casts, common_types, comparisons, resolution, types
 from carbon_ingest.compiler.comparisons import NOT_DISTINCT, all_of, any_of, compare, key_of
@@ -19,7 +20,7 @@ from carbon_ingest.compiler.fragments import (
     sql,
     typed,
 )
-from carbon_ingest.compiler.nodes import Fields, Node, is_star, items, words
+from carbon_ingest.compiler.nodes import Fields, Node, is_star, items, without_places, words
 from carbon_ingest.compiler.refusals import failed
 from carbon_ingest.compiler.scopes import Scope, Use, outputs
 from carbon_ingest.compiler.types import BOOL
@@ -41,14 +42,17 @@ def row_condition(scope: Scope, node: Node, construct: str) -> Expr:
     return condition(scope, node, construct)
 
 
-def _not(value: Expr) -> Expr:
+def negated(value: Expr) -> Expr:
     return typed(BOOL, t"(NOT {value})")
 
 
 def logic(scope: Scope, fields: Fields) -> Expr:
     word = fields["boolop"].removesuffix("_EXPR")
-    values = [condition(scope, node, word) for node in fields["args"]]
-    return _not(values[0]) if word == "NOT" else all_of(values) if word == "AND" else any_of(values)
+    values = list[Expr]()
+    for node in fields["args"]:
+        values.append(condition(scope, node, word))
+        scope = scope.unless(values[-1] if word == "OR" else negated(values[-1]))
+    return negated(values[0]) if word == "NOT" else all_of(values) if word == "AND" else any_of(values)
 
 
 def null_test(scope: Scope, fields: Fields) -> Expr:
@@ -102,7 +106,7 @@ def _quantified(scope: Scope, name: str, value: Expr, array: Expr, *, is_all: bo
         raise failed(f"ANY and ALL take an array or a subquery, and are given {array.type}")
     known = [constant_as(kind, item) for item in array.value or ()] if array.is_constant else list(array.parts)
     if known and name == ("<>" if is_all else "=") and kind.name != "record":
-        return _not(_is_among(scope, value, known)) if is_all else _is_among(scope, value, known)
+        return negated(_is_among(scope, value, known)) if is_all else _is_among(scope, value, known)
     if 0 < len(known) <= _LONGEST_EXPANDED and Fact.VOLATILE not in value.facts:
         return (all_of if is_all else any_of)([_test(scope, name, value, item) for item in known])
 
@@ -120,7 +124,7 @@ def _between(scope: Scope, value: Expr, low: Expr, high: Expr, kind: str) -> Exp
         return all_of([operator(scope, ">=", value, first), operator(scope, "<=", value, last)])
 
     made = any_of([within(low, high), within(high, low)]) if kind.endswith("SYM") else within(low, high)
-    return _not(made) if "NOT" in kind else made
+    return negated(made) if "NOT" in kind else made
 
 
 def _null_if(scope: Scope, value: Expr, other: Expr) -> Expr:
@@ -131,12 +135,29 @@ def _null_if(scope: Scope, value: Expr, other: Expr) -> Expr:
     return build(value) if other.facts & {Fact.SUBQUERY, Fact.WINDOW} else reusing([value], build)
 
 
+def row_of(scope: Scope, node: Node) -> Expr:
+    """In a place for a row, a subquery may have several columns."""
+    if node.get("SubLink", {}).get("subLinkType") != "EXPR_SUBLINK":
+        return scope.bind(node)
+    source, columns = outputs(scope.compilation, scope.subquery(node["SubLink"]["subselect"]))
+    inner = record([(name, casts.known(value)) for name, value in columns])
+    row = typed(inner.type, t"(SELECT {inner} FROM {source})", Fact.SUBQUERY)
+    return record([("", field) for field in fields_of(row)], is_written=True)
+
+
 def expression(scope: Scope, fields: Fields) -> Expr:
     kind, name = fields["kind"].removeprefix("AEXPR_"), words(fields["name"])[-1]
     left = [scope.bind(fields["lexpr"])] if "lexpr" in fields else []
-    right = [scope.bind(node) for node in (items(fields["rexpr"]) if "List" in fields["rexpr"] else [fields["rexpr"]])]
+    if left and left[0].is_written_row and "List" not in fields["rexpr"]:
+        right = [row_of(scope, fields["rexpr"])]
+    else:
+        right = [
+            scope.bind(node) for node in (items(fields["rexpr"]) if "List" in fields["rexpr"] else [fields["rexpr"]])
+        ]
+    if name in ("/", "%"):
+        right = [scope.guarded(divisor) for divisor in right]
     if kind == "IN":
-        return _in_list(scope, left[0], right) if name == "=" else _not(_in_list(scope, left[0], right))
+        return _in_list(scope, left[0], right) if name == "=" else negated(_in_list(scope, left[0], right))
     if kind in ("OP_ANY", "OP_ALL"):
         return _quantified(scope, name, left[0], right[0], is_all=kind == "OP_ALL")
     if kind in ("DISTINCT", "NOT_DISTINCT"):
@@ -144,7 +165,7 @@ def expression(scope: Scope, fields: Fields) -> Expr:
             is_same = all_of([typed(BOOL, t"({side} IS NULL)") for side in (*left, *right)])
         else:
             is_same = compare(NOT_DISTINCT, left[0], right[0], is_exact=scope.is_exact)
-        return _not(is_same) if kind == "DISTINCT" else is_same
+        return negated(is_same) if kind == "DISTINCT" else is_same
     if "BETWEEN" in kind:
         return _between(scope, left[0], right[0], right[1], kind)
     return _null_if(scope, left[0], right[0]) if kind == "NULLIF" else operator(scope, name, *left, *right)
@@ -152,15 +173,17 @@ def expression(scope: Scope, fields: Fields) -> Expr:
 
 def _compared_with_rows(scope: Scope, fields: Fields, source: Sql, columns: list[Expr], needs_null: bool) -> Expr:
     name, value = (words(fields.get("operName")) or ["="])[-1], scope.bind(fields["testexpr"])
-    is_row, word = value.type.name == "record" and bool(value.parts), fields["subLinkType"].removesuffix("_SUBLINK")
+    is_row, word = value.is_written_row, fields["subLinkType"].removesuffix("_SUBLINK")
     if len(columns) != (len(value.parts) if is_row else 1):
         raise failed("a subquery does not have as many columns as it is compared with")
     if not is_row and name in comparisons.OPERATORS:
         pair = comparisons.comparable([value, columns[0]], name, is_exact=scope.is_exact)
         left, right = (key_of(side, is_ordered=name not in ("=", "<>")) for side in pair)
         return typed(BOOL, t"({left} {name} {word} (SELECT {right} FROM {source}))")
-    test = _test(scope, name, value, record([("", column) for column in columns]) if is_row else columns[0])
-    deciding = typed(BOOL, t"EXISTS (SELECT 1 FROM {source} WHERE {test if word == 'ANY' else _not(test)})")
+    test = _test(
+        scope, name, value, record([("", column) for column in columns], is_written=True) if is_row else columns[0]
+    )
+    deciding = typed(BOOL, t"EXISTS (SELECT 1 FROM {source} WHERE {test if word == 'ANY' else negated(test)})")
     if not needs_null:
         return deciding
     unknown = sql(t"EXISTS (SELECT 1 FROM {source} WHERE {test} IS NULL)")
@@ -168,6 +191,15 @@ def _compared_with_rows(scope: Scope, fields: Fields, source: Sql, columns: list
 
 
 def subquery(scope: Scope, fields: Fields, *, needs_null: bool = True) -> Expr:
+    """One that is repeated, as in the select list and GROUP BY, has the same text for an origin each time."""
+    made, written = (
+        _subquery(scope, fields, needs_null),
+        (scope.select, tuple(source.number for source in scope.sources), needs_null, without_places(fields)),
+    )
+    return replace(made, origin=scope.compilation.subqueries.setdefault(written, made.origin))
+
+
+def _subquery(scope: Scope, fields: Fields, needs_null: bool) -> Expr:
     kind, select = fields["subLinkType"], fields["subselect"]["SelectStmt"]
     targets = select.get("targetList", ())
     if (

@@ -44,6 +44,13 @@ def printed(value: Expr) -> Expr:
         return reusing(
             [value], lambda moment: filled(TEXT, template, moment, in_python(PRINTERS[kind.name], TEXT, moment))
         )
+    if kind.name == "float8" and not value.is_constant:
+        template = (
+            r"CASE WHEN abs($0) BETWEEN 1e-3 AND 1e14 THEN regexp_replace(CAST($0 AS VARCHAR), '\.0$', '') ELSE $1 END"
+        )
+        return reusing(
+            [value], lambda number: filled(TEXT, template, number, in_python(PRINTERS["float8"], TEXT, number))
+        )
     if kind.name in PRINTERS:
         return in_python(PRINTERS[kind.name], TEXT, value)
     return constant(TEXT, value.value) if value.is_constant else typed(TEXT, value)

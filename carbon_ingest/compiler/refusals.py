@@ -22,9 +22,9 @@ def invalid(kind: str, text: str, hint: str = "") -> RefusedError:
     return RefusedError(f"The query failed: invalid input for type {kind}.", hint, f"It was {literal(shown)}.")
 
 
-def does_not_fit() -> UnrepresentableError:
+def does_not_fit(room: str) -> UnrepresentableError:
     return UnrepresentableError(
-        "The query failed: a numeric does not fit its 38 digits.", "Round it, or cast it to numeric(p, s) or to text."
+        f"The query failed: a numeric does not fit {room}.", "Round it, or cast it to numeric(p, s) or to text."
     )
 
 

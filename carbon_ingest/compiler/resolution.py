@@ -17,7 +17,7 @@ from carbon_ingest.compiler.scopes import Compilation
 from carbon_ingest.compiler.types import STRINGS, Type
 from carbon_ingest.errors import CarbonError, RefusedError
 
-_SEE_DOCS = "docs/functions.md lists what is."
+_SEE_DOCS = "See docs/functions.md for the supported functions."
 _POLYMORPHIC = ("any", "scalar", "element", "array", "record")
 _KNOW_LETTERS = r"lower|upper|initcap|regexp_.*|!?~\*?|!?~~\*"
 _SPELLED = {"~~": "LIKE", "!~~": "NOT LIKE", "~~*": "ILIKE", "!~~*": "NOT ILIKE"}
@@ -42,6 +42,7 @@ class Call:
     entry: Entry
     arguments: list[Expr]
     """Each has its parameter's type."""
+    is_exact: bool
 
 
 @dataclass(frozen=True)
@@ -152,6 +153,8 @@ def _no_match(name: str, kinds: Sequence[Type], is_ambiguous: bool) -> RefusedEr
     if name not in BY_NAME:
         instead = f"Use {_INSTEAD[name]}." if name in _INSTEAD else nearest(name, BY_NAME)
         return unsupported(what, f"{instead} {_SEE_DOCS}".strip())
+    if any(kind.name == "money" for kind in kinds):
+        return unsupported(what, "Cast the money to numeric.")
     forms = [[p.type if p.type in _POLYMORPHIC else types.named(p.type) for p in e.parameters] for e in BY_NAME[name]]
     forms.sort(key=lambda form: -sum(str(a) == str(b) for a, b in zip(form, kinds, strict=False)))
     return unsupported(
@@ -220,7 +223,7 @@ def resolve(
     for parameter in entry.parameters[len(arguments) :]:
         if parameter.name in by_name or parameter.default is not None:
             arguments.append(by_name.get(parameter.name) or literal(parameter.default, types.named(parameter.type)))
-    return Call(entry, arguments)
+    return Call(entry, arguments, compilation.is_exact)
 
 
 def _result_type(call: Call) -> Type:
@@ -239,7 +242,8 @@ def in_warehouse(call: Call, aggregation: Aggregation | None = None) -> Expr:
         return filled(_result_type(call), how, *arguments)
     if isinstance(how, Python):
         return in_python(how.function, _result_type(call), *arguments, takes_null=how.takes_null)
-    return how(*([aggregation] if aggregation else []), *arguments)
+    made = how(*([aggregation] if aggregation else []), *arguments)
+    return entry.if_not_exact(made, *arguments) if entry.if_not_exact and not call.is_exact else made
 
 
 def facts_of(call: Call) -> list[Fact]:
@@ -253,15 +257,20 @@ def _at_origin(call: Call) -> Sql:
     if name == "extract":
         # PostgreSQL 13 has only date_part, which gives a double. That is exact for a field that is a whole number.
         is_whole = str(arguments[0].value).lower() in ("year", "quarter", "month", "week", "day", "hour", "minute")
-        return typed(types.NUMERIC, t"date_part({arguments})::numeric", *([] if is_whole else [Fact.LOCAL]))
+        return typed(types.NUMERIC, t"pg_catalog.date_part({arguments})::numeric", *([] if is_whole else [Fact.LOCAL]))
     if not call.entry.is_operator:
         return sql(t"pg_catalog.{name}({arguments})")
+    if any(value.type.name.endswith("range") for value in arguments):
+        # An origin's own operator for one range type would outrank the built-in one, which is for all of them.
+        name = f"OPERATOR(pg_catalog.{name})"
     return sql(t"({arguments[0]} {name} {arguments[1]})" if len(arguments) == 2 else t"({name} {arguments[0]})")
 
 
 def translated(call: Call) -> Expr:
     made = in_warehouse(call)
-    return made if made.is_constant else typed(made.type, paired(made, _at_origin(call), *facts_of(call)))
+    if made.is_constant:
+        return made
+    return replace(typed(made.type, paired(made, _at_origin(call), *facts_of(call))), json_path=made.json_path)
 
 
 def apply(compilation: Compilation, name: str, *given: Expr) -> Expr:

@@ -1,18 +1,22 @@
 """What a name means at each place in a query, and what is collected while the query is compiled."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count
 
-from carbon_ingest.compiler.fragments import Expr, Fact, Sql, paired, record, sql, typed
+from carbon_ingest.compiler.fragments import Expr, Fact, Sql, TableColumn, joined, paired, record, sql, typed
 from carbon_ingest.compiler.nodes import Fields, Node
 from carbon_ingest.compiler.refusals import failed, nearest, unsupported
-from carbon_ingest.compiler.types import Type
+from carbon_ingest.compiler.types import BOOL, Type
 from carbon_ingest.errors import NotFoundError
 from carbon_ingest.model.names import quote
 from carbon_ingest.model.relation import ROW_ID, Column
 
 Named = tuple[str, Expr]
+GROUPS = -1
+
+_LONGEST_GUARD, _MOST_GUARDS = 2_000, 8
+_NOT_REPEATABLE = {Fact.SUBQUERY, Fact.WINDOW, Fact.VOLATILE, Fact.RETURNS_SET}
 
 
 @dataclass(frozen=True)
@@ -25,7 +29,7 @@ class Table:
 
 @dataclass(frozen=True)
 class Use:
-    """A fact: the expression uses this column of this SELECT's FROM, outside any aggregate and any grouped expression."""
+    """A fact: the expression uses this column of this SELECT's FROM. For an aggregate or a grouped value, `source` is GROUPS."""
 
     select: int
     source: int
@@ -71,7 +75,8 @@ class Compilation:
     conditions: dict[int, list[Expr]] = field(default_factory=dict)
     """For each table, the conditions that every row which the query uses must meet."""
     limits: dict[int, int] = field(default_factory=dict)
-    """For a table whose conditions are all of the query's: how many rows are enough."""
+    """How many of a table's rows are enough, once they meet its conditions."""
+    subqueries: dict[Hashable, str] = field(default_factory=dict)
     numbers: Iterator[int] = field(default_factory=count)
 
 
@@ -79,7 +84,7 @@ class Compilation:
 class Groups:
     """A SELECT's groups. DuckDB computes their keys and aggregates in a subquery, and the rest of the SELECT from those."""
 
-    name: str
+    select: int
     values: dict[str, Expr] = field(default_factory=dict)
     """The grouped expressions, by what the origin is sent for them."""
     keys: dict[str, Sql] = field(default_factory=dict)
@@ -91,13 +96,9 @@ class Groups:
     def column(self, kind: Type, value: Sql) -> Expr:
         """Has the subquery compute the value."""
         self.computed.setdefault(value.warehouse, value)
-        name = f"{self.name}_{list(self.computed).index(value.warehouse)}"
-        return Expr(
-            name,
-            value.origin,
-            frozenset(fact for fact in value.facts if fact in (Fact.LOCAL, Fact.NEEDS_UTF8)),
-            type=kind,
-        )
+        name = f"g{self.select}_{list(self.computed).index(value.warehouse)}"
+        kept = value.facts & {Fact.LOCAL, Fact.NEEDS_UTF8, Fact.ASCII_LETTERS}
+        return Expr(name, value.origin, kept | {Use(self.select, GROUPS, "")}, type=kind)
 
 
 @dataclass(frozen=True)
@@ -111,9 +112,13 @@ class Scope:
     ctes: Mapping[str, Relation] = field(default_factory=dict)
     clause: str = "this clause"
     groups: Groups | None = None
-    """Set where aggregates are allowed, and likewise the next two for window functions and functions that return sets."""
+    """Set where aggregates are allowed."""
     windows: Mapping[str, Fields] | None = None
+    """Set where window functions are allowed: the windows that have names."""
     stage: list[Sql] | None = None
+    """Set where functions may return sets: what `staged` has collected."""
+    guards: tuple[Expr, ...] = ()
+    """Conditions under which PostgreSQL would not compute this place at all. DuckDB may, and must not fail there."""
 
     @property
     def is_exact(self) -> bool:
@@ -127,13 +132,27 @@ class Scope:
 
     def within(self, clause: str) -> Scope:
         """For a place that sees single rows."""
-        return replace(self, clause=clause, groups=None, windows=None, stage=None)
+        return replace(self, clause=clause, groups=None, windows=None, stage=None, guards=())
+
+    def unless(self, *skips: Expr) -> Scope:
+        """For a place that is skipped where one of these is true."""
+        usable = [s for s in skips if len(s.warehouse) < _LONGEST_GUARD and not s.facts & _NOT_REPEATABLE]
+        return replace(self, guards=(*self.guards, *usable)[-_MOST_GUARDS:])
+
+    def guarded(self, value: Expr, *, by_any: bool = False) -> Expr:
+        """NULL where its place is skipped. So that joins keep their plans, only guards on the value's own tables count."""
+        own = {use.source for use in value.each(Use)}
+        guards = [guard for guard in self.guards if by_any or {use.source for use in guard.each(Use)} <= own]
+        if not guards or not own:
+            return value
+        whens = joined((sql(t"WHEN {guard} THEN NULL") for guard in guards), " ")
+        return typed(value.type, paired(t"(CASE {whens} ELSE {value} END)", value))
 
     def staged(self, value: Expr) -> Expr:
         """Has DuckDB compute the value in a step before the select list, and gives its name."""
         if self.stage is None or value.warehouse.isidentifier():
             return value
-        name = f"s{self.select}_{len(self.stage)}"
+        name = f"s{next(self.compilation.numbers)}"
         self.stage.append(sql(t"{value} AS {name}"))
         return Expr(name, value.origin, value.facts, type=value.type)
 
@@ -166,12 +185,14 @@ class Scope:
         return [(name, scope.seen(value)) for name, value in (source or self).columns if name != ROW_ID]
 
     def whole_row(self, alias: str) -> Expr:
-        source = self._source_called(alias)[1]
+        scope, source = self._source_called(alias)
         if source.is_scalar:
             return self.star(alias)[0][1]
-        if source.is_nullable:
-            raise unsupported("A whole row of the optional side of an outer join", "Name its columns, as in ROW(a, b).")
-        return record(self.star(alias))
+        row = record(self.star(alias))
+        if not source.is_nullable:
+            return row
+        is_present = scope.seen(typed(BOOL, t"has_row_{source.number}", Use(scope.select, source.number, alias)))
+        return typed(row.type, t"(CASE WHEN {is_present} THEN {row} END)")
 
     def _source_called(self, alias: str) -> tuple[Scope, Source]:
         if found := self.source(alias):
@@ -190,12 +211,25 @@ class Scope:
             if len(found) > 1:
                 raise failed(f"the column {quote(name)} is ambiguous", "Put its table's name before it.")
             if found:
-                return scope.seen(found[0])
+                return (
+                    scope.seen(found[0])
+                    if scope.select == self.select
+                    else scope.guarded(_correlated(scope.seen(found[0])), by_any=True)
+                )
         if not alias and self.source(name):
             return self.whole_row(name)
         hint = nearest(name, (called for _, columns in places for called, _ in columns))
         where = f"{quote(alias)} has" if alias else "The query's tables have"
         raise NotFoundError(f"{where} no column {quote(name)}.", hint or "See DESCRIBE for a table's columns.")
+
+
+def _correlated(value: Expr) -> Expr:
+    """DuckDB runs a subquery once for outer values that are equal, as 1 month and 30 days are. A table's own are still text."""
+    if value.type.scalar.name == "interval" and not value.each(TableColumn):
+        raise unsupported(
+            "A computed interval of an outer query, in a subquery or in a function of FROM,", "Pass it as text."
+        )
+    return value
 
 
 def outputs(compilation: Compilation, relation: Relation) -> tuple[Sql, list[Named]]:
@@ -206,7 +240,13 @@ def outputs(compilation: Compilation, relation: Relation) -> tuple[Sql, list[Nam
             name,
             value
             if value.type.name == "unknown"
-            else Expr(f"{alias}_{index}", f"{alias}_{index}", type=value.type, column=value.column),
+            else Expr(
+                f"{alias}_{index}",
+                f"{alias}_{index}",
+                value.facts & {Fact.ASCII_LETTERS},
+                type=value.type,
+                column=value.column,
+            ),
         )
         for index, (name, value) in enumerate(relation.columns)
     ]

@@ -6,11 +6,11 @@ from dataclasses import replace
 from carbon_ingest.compiler import casts, grouping, ordering, predicates, sources
 from carbon_ingest.compiler.comparisons import is_own_key, key_of
 from carbon_ingest.compiler.expressions import expanded
-from carbon_ingest.compiler.fragments import Expr, Fact, Sql, joined, paired, sql
+from carbon_ingest.compiler.fragments import Expr, Fact, Sql, joined, paired, sql, typed
 from carbon_ingest.compiler.nodes import Fields, Node, is_star, output_name, whole_number, words
 from carbon_ingest.compiler.ordering import NOTHING
 from carbon_ingest.compiler.refusals import failed, unsupported
-from carbon_ingest.compiler.scopes import Compilation, Named, Relation, Scope, Use, outputs
+from carbon_ingest.compiler.scopes import GROUPS, Compilation, Named, Relation, Scope, Use, outputs
 from carbon_ingest.compiler.types import INT8
 from carbon_ingest.model.names import quote
 
@@ -46,7 +46,7 @@ def _grouping_sets(
     scope: Scope, fields: Fields, targets: list[Fields]
 ) -> tuple[list[grouping.GroupingSet], dict[int, str]]:
     """Also gives, for each target that is grouped by its name or number, the expression that it is."""
-    rows, chosen = scope.within("GROUP BY"), dict[int, str]()
+    rows, chosen = replace(scope.within("GROUP BY"), stage=scope.stage), dict[int, str]()
 
     def bind(node: Node) -> Expr:
         name = words(node["ColumnRef"]["fields"]) if "ColumnRef" in node else []
@@ -84,6 +84,8 @@ def _count(scope: Scope, node: Node | None, word: str) -> Expr | None:
     value = node and casts.converted(
         replace(scope, sources=(), columns=()).within(word).bind(node), INT8, casts.Where.ASSIGNMENT
     )
+    if value and value.each(Use):
+        raise unsupported(f"{word} with a column of an outer query", "Filter on row_number() instead.")
     if value and value.is_constant and (value.value or 0) < 0:
         raise failed(f"{word} cannot be negative")
     return value if value and value.value is not None else None
@@ -129,8 +131,14 @@ def _placed(scope: Scope, nodes: list[Node], columns: list[Named], shown: int, c
 
 
 def _check_grouped(scope: Scope, values: Sequence[Sql]) -> None:
-    if loose := [use.name for value in values for use in value.each(Use) if use.select == scope.select]:
+    if loose := [
+        use.name for value in values for use in value.each(Use) if use.select == scope.select and use.source != GROUPS
+    ]:
         raise failed(f"the column {quote(min(loose))} must be in GROUP BY, or inside an aggregate")
+
+
+def _with_stage(rows: Sql, stage: list[Sql]) -> Sql:
+    return sql(t" FROM (SELECT {[sql(t'*'), *stage] if rows.warehouse.startswith(' FROM') else stage}{rows})")
 
 
 def _rows(
@@ -142,15 +150,13 @@ def _rows(
     if groups and sets is not None:
         _check_grouped(scope, [*values, *having])
         by = grouping.group_by(groups, sets)
-        computed = [sql(t"{value} AS {groups.name}_{index}") for index, value in enumerate(groups.computed.values())]
+        computed = [sql(t"{value} AS g{scope.select}_{index}") for index, value in enumerate(groups.computed.values())]
         origin = sql(t"{origin}{by}{clause('HAVING', having)}")
         rows = sql(t" FROM (SELECT {[*computed, sql(t'count(*)')]}{rows}{by}){clause('WHERE', having)}")
     if scope.stage:
         if joined(values).facts >= {Fact.WINDOW, Fact.RETURNS_SET}:
             raise unsupported("A window function beside a function that returns a set", "Move one to a subquery.")
-        rows = sql(
-            t" FROM (SELECT {[sql(t'*'), *scope.stage] if rows.warehouse.startswith(' FROM') else scope.stage}{rows})"
-        )
+        rows = _with_stage(rows, scope.stage)
     return paired(t"SELECT {listed}{rows}", origin)
 
 
@@ -169,7 +175,8 @@ def select(scope: Scope, fields: Fields) -> Relation:
     scope, items = sources.from_clause(scope, fields.get("fromClause", ()))
     conditions = sources.where_clause(scope, fields.get("whereClause"))
     targets = [node["ResTarget"] for node in fields.get("targetList", ())]
-    sets, chosen = _grouping_sets(scope, fields, targets)
+    grouped_sets = list[Sql]()
+    sets, chosen = _grouping_sets(replace(scope, stage=grouped_sets), fields, targets)
     groups = grouping.groups_of(scope, sets)
     windows = {node["WindowDef"]["name"]: node["WindowDef"] for node in fields.get("windowClause", ())}
     scope = replace(scope, groups=groups, windows=windows, stage=[], clause="the select list")
@@ -198,6 +205,15 @@ def select(scope: Scope, fields: Fields) -> Relation:
     if not is_grouped:
         _note_limit(scope, fields, values, conditions)
     rows = sql(t"{clause('FROM', items)}{clause('WHERE', conditions, ' AND ')}")
+    if grouped_sets:
+        rows = _with_stage(rows, grouped_sets)
+    if sorted_by and not is_distinct and Fact.RETURNS_SET in joined(values).facts:
+        if distinct_on:
+            raise unsupported("DISTINCT ON beside a function that returns a set", "Move the function to FROM.")
+        # The values that one row gives stay in their order.
+        number = typed(INT8, t"row_number() OVER ()", Fact.LOCAL)
+        values, columns, sorted_by = [*values, number], [*columns, ("", number)], [*sorted_by, len(columns)]
+        fields = fields | {"sortClause": [*fields["sortClause"], ordering.ASCENDING]}
     relation = Relation(_rows(scope, values, rows, having, sets if is_grouped else None), columns)
     relation = distinct(scope.compilation, relation) if is_distinct else relation
     return finished(scope, relation, fields, shown, sorted_by, distinct_on)

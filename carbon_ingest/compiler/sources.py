@@ -18,7 +18,7 @@ from carbon_ingest.compiler.fragments import (
     sql,
     typed,
 )
-from carbon_ingest.compiler.nodes import Fields, Node, conjuncts, items, opened, output_name, words
+from carbon_ingest.compiler.nodes import Fields, Node, conjuncts, has_subquery, items, opened, output_name, words
 from carbon_ingest.compiler.refusals import failed, unsupported
 from carbon_ingest.compiler.scopes import Named, Relation, Scope, Source, Use, outputs
 from carbon_ingest.compiler.type_names import cast_as, type_named
@@ -57,6 +57,8 @@ def _source(scope: Scope, text: Sql, listed: Sequence[Named], alias: Fields | No
         (called, replace(value, facts=value.facts | {Use(scope.select, number, called)}))
         for called, (_, value) in zip(names, listed, strict=True)
     ]
+    # For a whole row, which is NULL where an outer join has found none.
+    text = paired(t"(SELECT *, true AS has_row_{number} FROM {text})", text)
     return From(text, [Source(number, alias["aliasname"] if alias else name, own)], own)
 
 
@@ -73,6 +75,8 @@ def table(scope: Scope, fields: Fields) -> From:
         relation = next((outer.ctes[name] for outer in scope.outwards() if name in outer.ctes), None)
         if relation is None:
             raise unsupported(f"Using the CTE {quote(name)} before it is defined, or in its own first part,")
+        if "version" in fields:
+            raise failed("a CTE has no earlier versions")
         return _of_query(scope, relation, fields.get("alias"), name)
     if not fields.get("inh"):
         raise unsupported("ONLY", "A table is read with those that inherit from it.")
@@ -104,6 +108,8 @@ def _rows_of(scope: Scope, node: Node, definitions: list[Node]) -> list[Expr]:
     if (name in _TO_RECORDS) != bool(definitions):
         raise failed("a list of columns with their types goes with jsonb_to_record and its kin, and with nothing else")
     if definitions:
+        if len(call.get("args", ())) != 1:
+            raise failed(f"{name} takes one argument")
         document = casts.converted(scope.bind(call["args"][0]), Type(name.partition("_")[0]), casts.Where.IMPLICIT)
         listed = types.array_of(document.type)
         documents = (
@@ -136,23 +142,29 @@ def _counting(scope: Scope, node: Node) -> tuple[Sql, Type] | None:
 
 
 def _function(scope: Scope, fields: Fields) -> From:
-    inner, alias = replace(scope.within("FROM"), parent=scope.parent), fields.get("alias")
+    inner, alias = Scope(scope.compilation, scope, clause="FROM"), fields.get("alias")
     nodes = [items(function)[0] for function in fields["functions"]]
     name = output_name({"val": nodes[0]})
+    if any(items(function)[1] for function in fields["functions"]):
+        raise unsupported("A list of columns inside ROWS FROM", "Give each function its own place in FROM.")
     if not fields.get("ordinality") and len(nodes) == 1 and (series := _counting(inner, nodes[0])):
         text, kind = series
         kinds, place = [(name, kind)], None
         query = sql(t"SELECT CAST(generate_series AS {kind.held_as}) FROM {text}")
     else:
-        arrays = [array for node in nodes for array in _rows_of(inner, node, fields.get("coldeflist", []))]
+        arrays = [
+            (output_name({"val": node}), array)
+            for node in nodes
+            for array in _rows_of(inner, node, fields.get("coldeflist", []))
+        ]
         kinds, values = [], []
-        for array in arrays:
+        for called, array in arrays:
             element = typed(array.type.scalar, t"unnest({array})")
-            kinds += element.type.fields or [(name, element.type)]
+            kinds += element.type.fields or [(called, element.type)]
             values += [sql(t"struct_extract({element}, 'f{at}')") for at in range(len(element.type.fields))] or [
                 element
             ]
-        lengths = [sql(t"len({array})") for array in arrays]
+        lengths = [sql(t"len({array})") for _, array in arrays]
         query, place = sql(t"SELECT {values}, unnest(range(1, greatest({lengths}) + 1))"), ("ordinality", INT8)
     if len(kinds) == 1 and not fields.get("coldeflist"):
         kinds = [("value" if "array_elements" in name else alias["aliasname"] if alias else name, kinds[0][1])]
@@ -186,6 +198,8 @@ def _join(scope: Scope, fields: Fields) -> From:
     shared = words(fields.get("usingClause"))
     if fields.get("isNatural"):
         shared = [name for name, _ in left.columns if name in dict(right.columns)]
+    if len(set(shared)) < len(shared):
+        raise failed("a column of a USING is repeated")
     merged, tests = list[Named](), list[Expr]()
     for name in shared:
         pair = _only(left, name), _only(right, name)
@@ -216,7 +230,7 @@ def _join(scope: Scope, fields: Fields) -> From:
         # PostgreSQL has no plan for most conditions of a FULL JOIN.
         text = paired(text, text, Fact.LOCAL)
     if "join_using_alias" in fields:
-        sources += _source(scope, text, merged, fields["join_using_alias"]).sources
+        raise unsupported("An alias for the columns of a USING", "Use their names alone.")
     return _source(scope, text, listed, fields["alias"]) if "alias" in fields else From(text, sources, listed)
 
 
@@ -241,7 +255,14 @@ def from_clause(scope: Scope, nodes: Sequence[Node]) -> tuple[Scope, list[Sql]]:
 
 def where_clause(scope: Scope, node: Node | None) -> list[Expr]:
     """Its conditions. Those about one table alone are noted, unless an outer join could make that table's row NULL."""
-    conditions = [predicates.row_condition(scope.within("WHERE"), part, "WHERE") for part in conjuncts(node)]
+    conditions = list[Expr]()
+    inner = scope.within("WHERE")
+    for part in conjuncts(node):
+        # A subquery gets no guards here, where they would keep it from becoming a plain join.
+        conditions.append(
+            predicates.row_condition(scope.within("WHERE") if has_subquery(part) else inner, part, "WHERE")
+        )
+        inner = inner.unless(predicates.negated(conditions[-1]))
     for source in scope.sources:
         if source.table is not None and not source.is_nullable:
             scope.compilation.conditions[source.table] = [

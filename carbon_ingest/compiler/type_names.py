@@ -27,7 +27,9 @@ _LONGEST = 10_485_760
 
 def type_named(compilation: Compilation, written: Fields) -> Type:
     """One of the built-in types, or the enum of a column that the query reads."""
-    name = words(written["names"])[-1]
+    *schema, name = words(written["names"])
+    if name in NAMED - {"citext"} and schema not in ([], ["pg_catalog"]):
+        raise unsupported(f"A cast to the type {'.'.join([*schema, name])}")
     known = (
         [columns.type_of(column).scalar for table in compilation.tables for column in table.columns]
         if name not in NAMED
@@ -36,7 +38,9 @@ def type_named(compilation: Compilation, written: Fields) -> Type:
     enums = {kind.own_name: kind for kind in known if kind.name == "enum"}
     if name not in NAMED and name not in enums:
         raise unsupported(
-            f"A cast to the type {name}", nearest(name, [*NAMED, *enums]) or "Cast the other side to text."
+            f"A cast to the type {name}",
+            nearest(name, [*NAMED, *enums])
+            or "Use text in its place. An enum can be named if one of the query's tables has it.",
         )
     kind = enums.get(name) or Type(name)
     return types.array_of(kind) if "arrayBounds" in written else kind
@@ -44,6 +48,8 @@ def type_named(compilation: Compilation, written: Fields) -> Type:
 
 def _interval(value: Expr, target: Type, modifiers: list[int]) -> Expr:
     fields = [name for name, bit in _INTERVAL_FIELDS.items() if modifiers[0] & bit]
+    if not fields:
+        raise failed("the type interval cannot have that precision")
     unit = "minute to second" if fields == ["minute", "second"] else fields[-1]
     if target.element:
         raise unsupported("An array of intervals with fields or a precision")

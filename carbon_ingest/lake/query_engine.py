@@ -20,7 +20,10 @@ from carbon_ingest.model.relation import Column
 _BATCH_ROWS, _BATCH_BYTES = 32_768, 6 << 20
 _FEW_ROWS = 512
 _FIRST_SLICES = 8
-_SETTINGS = "SET TimeZone = 'UTC'; SET lock_configuration = true"
+# That optimizer would skip additions that overflow.
+_SETTINGS = (
+    "SET disabled_optimizers = 'aggregate_function_rewriter'; SET TimeZone = 'UTC'; SET lock_configuration = true"
+)
 _ARROW_TYPES = {
     "BOOLEAN": pa.bool_(),
     "SMALLINT": pa.int16(),

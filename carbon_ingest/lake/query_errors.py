@@ -8,6 +8,7 @@ from carbon_ingest.model.engine import FAILURE_MARK, TOO_LARGE
 _CAUSES = {
     r"Division by zero|Modulo by zero": "division by zero",
     r"More than one row returned": "a subquery that stands for a value gave more than one row",
+    r"infinity' to INTERVAL": "an infinite interval is not supported",
     r"Like pattern must not end": "a LIKE pattern ends in its escape character",
     r"LIMIT/OFFSET cannot be negative": "LIMIT or OFFSET is negative",
     r"Overflow .*INT16|destination type INT16": "smallint out of range",
@@ -24,7 +25,7 @@ _CAUSES = {
 def query_error(error: Exception) -> CarbonError:
     kind, _, said = str(error).partition("\n")[0].rstrip(".").partition(" Error: ")
     if said.removeprefix(FAILURE_MARK) == TOO_LARGE or re.match(
-        r"(Overflow|Could not cast|Casting value).*(DECIMAL|HUGEINT|INT128)", said
+        r"(Overflow|Could not cast|Could not convert string|Casting value).*(DECIMAL|HUGEINT|INT128)", said
     ):
         return UnrepresentableError(
             f"The query failed: {TOO_LARGE}.", "Round it, or cast it to numeric(p, s) or to text."

@@ -39,7 +39,7 @@ class Care(Enum):
     MEASURED = auto()
     """An origin's bare numerics are read once beforehand, to choose their types."""
     EXACT = auto()
-    """Also, what is computed from numerics may have any number of digits."""
+    """They are measured, and what is computed from numerics may have any number of digits."""
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,6 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
-from decimal import Decimal
 from pathlib import Path
 
 import pyarrow as pa
@@ -14,7 +13,7 @@ from carbon_ingest.compiler import types
 from carbon_ingest.compiler.columns import column_of
 from carbon_ingest.compiler.decimals import QUOTIENT_SCALE, ROOMY_SCALE
 from carbon_ingest.compiler.types import MOST_DIGITS
-from carbon_ingest.compiler.values import numerics
+from carbon_ingest.compiler.values.numerics import SIGNIFICANT_DIGITS
 from carbon_ingest.errors import StorageError
 from carbon_ingest.model.arrow import arrow_schema
 from carbon_ingest.model.relation import Column, decimal_digits
@@ -29,13 +28,17 @@ class _Digits:
     fraction: int = 0
 
     def note(self, values: pa.ChunkedArray) -> None:
-        for text in (
-            pc.unique(pc.list_flatten(values) if pa.types.is_list(values.type) else values).drop_null().to_pylist()
-        ):
-            number = numerics.trimmed(Decimal(text))
-            needed = numerics.SIGNIFICANT_DIGITS - number.adjusted() if self.may_round else numerics.scale(number)
-            self.whole = max(self.whole, numerics.whole_digits(number) if number.is_finite() else MOST_DIGITS + 1)
-            self.fraction = max(self.fraction, min(numerics.scale(number), needed))
+        texts = pc.list_flatten(values) if pa.types.is_list(values.type) else values
+        parts = pc.extract_regex(texts, r"^-?0?(?P<whole>[^.]*)\.?(?P<fraction>(?P<zeros>0*)\d*[1-9]|)")
+        whole, fraction, zeros = (
+            pc.utf8_length(pc.struct_field(parts, name)) for name in ("whole", "fraction", "zeros")
+        )
+        if self.may_round:
+            first_place = pc.if_else(pc.equal(whole, 0), pc.add(zeros, 1), pc.subtract(1, whole))
+            fraction = pc.min_element_wise(fraction, pc.add(first_place, SIGNIFICANT_DIGITS))
+        is_finite = not pc.any(pc.match_substring_regex(texts, "[NI]")).as_py()
+        self.whole = max(self.whole, (pc.max(whole).as_py() or 0) if is_finite else MOST_DIGITS + 1)
+        self.fraction = max(self.fraction, pc.max(fraction).as_py() or 0)
 
     def column(self, text: Column) -> Column:
         """The usual scale if it will do. A column that no decimal can hold stays exact text, as it does in a copy."""
@@ -46,10 +49,15 @@ class _Digits:
         return column_of(text.name, types.array_of(kind) if text.is_list else kind)
 
 
-def _as_decimals(value: object, scale: int) -> object:
-    if isinstance(value, list):
-        return [_as_decimals(item, scale) for item in value]
-    return numerics.rounded(Decimal(value), scale) if isinstance(value, str) else None
+def _as_decimals(texts: pa.Array, kind: pa.DataType) -> pa.Array:
+    if pa.types.is_list(kind):
+        return pa.ListArray.from_arrays(
+            texts.offsets, _as_decimals(texts.values, kind.value_type), kind, mask=texts.is_null()
+        )
+    cut = pc.replace_substring_regex(texts, rf"(\.\d{{{kind.scale + 1}}})\d+", r"\1")
+    return pc.round(cut.cast(pa.decimal256(MOST_DIGITS + 2, kind.scale + 1)), kind.scale, "half_towards_infinity").cast(
+        kind
+    )
 
 
 def measured(
@@ -75,8 +83,8 @@ def measured(
     def converted(batch: pa.RecordBatch) -> pa.Table:
         arrays = batch.columns
         for index in digits:
-            if held := decimal_digits(fitted[index].type):
-                arrays[index] = pa.array(_as_decimals(arrays[index].to_pylist(), held[1]), schema.types[index])
+            if decimal_digits(fitted[index].type):
+                arrays[index] = _as_decimals(arrays[index], schema.types[index])
         return pa.Table.from_arrays(arrays, schema=schema)
 
     return fitted, map(converted, pa.ipc.open_stream(file))

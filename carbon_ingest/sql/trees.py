@@ -41,7 +41,7 @@ def _version(tokens: list[Token]) -> tuple[int | str | datetime, int]:
         raise UsageError("Time travel takes FOR VERSION AS OF snapshot_id or 'tag', or FOR TIMESTAMP AS OF 'a time'.")
     has_cast = _words(tokens[at + 1 : at + 3]) == [":", ":"] or _words(tokens[at + 1 : at + 2]) == ["::"]
     length = at + 1 + has_cast * (2 if tokens[at + 1 :] and tokens[at + 1].text == "::" else 3)
-    return (as_version if tokens[1].text == "version" else as_time)(tokens[at].text), length
+    return (as_version if tokens[1].text == "version" else as_time)(tokens[at].text), min(length, len(tokens))
 
 
 def _excepted(tokens: list[Token]) -> tuple[list[str], int] | None:
@@ -89,7 +89,11 @@ class _Extensions:
         for offset, key, value in self._found:
             before = [node for node in holders[key] if node["location"] < offset]
             holder = max(before, key=lambda node: node["location"], default=None)
-            if holder is None or key in holder:
+            between = _words(scan(self.text.encode()[holder["location"] : offset].decode())[0]) if holder else []
+            is_astray = (
+                key == "version" and len([word for word in between if word not in (".", "as")]) - between.count(".") > 2
+            )
+            if holder is None or key in holder or is_astray:
                 raise UsageError("FOR VERSION AS OF and FOR TIMESTAMP AS OF follow the name of a table.")
             holder[key] = value
 

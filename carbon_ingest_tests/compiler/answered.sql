@@ -129,3 +129,24 @@ WITH RECURSIVE t (n) AS (SELECT 1 UNION SELECT n % 3 + 1 FROM t) SELECT sum(n) F
 SELECT i, j FROM generate_series(1, 3) i, generate_series(i, 3, 2) j ORDER BY 1, 2
 SELECT 1 AS "A", 2 AS a, count(*), 1 + 1, 'x'::text, coalesce(1), (SELECT 2 AS two), NULL, CASE WHEN true THEN 1 END
 SELECT * FROM @people ORDER BY id
+SELECT count(*), count(*) FILTER (WHERE a.* < b.*), ROW(1, ROW(2, NULL::int)) = ROW(1, ROW(2, NULL::int)) FROM @sales a JOIN @sales b ON a = b
+SELECT id FROM @sales WHERE (person, units) > (SELECT boss, id FROM @people WHERE id = 4) ORDER BY id
+SELECT regexp_match('Mrs Smith', '^(Mr|Mrs)(.*)$'), regexp_replace('abc', '(a|ab)(c|bc)', '\1-\2'), regexp_match('a,b', '(^|,)(b)(,|$)')
+SELECT id, generate_series(1, 2) FROM @people ORDER BY id DESC LIMIT 3
+SELECT unnest(tags) AS tag, count(*) FROM @people GROUP BY 1 ORDER BY 2 DESC, 1
+SELECT upper(unnest(tags)), count(*) FROM @people GROUP BY unnest(tags) ORDER BY 1
+SELECT id, (SELECT count(*) FROM @sales WHERE day < date '2024-02-01' + p.away) FROM @people p ORDER BY id
+SELECT boss, (SELECT count(*) FROM @sales WHERE person = p.boss), min(upper(name)) FROM @people p GROUP BY boss ORDER BY 1
+SELECT (SELECT name FROM @people p WHERE p.id = s.person), count(*) FROM @sales s GROUP BY (SELECT name FROM @people p WHERE p.id = s.person) ORDER BY 1
+~SELECT avg(amount / units) FILTER (WHERE units > 0), sum(region::int) FILTER (WHERE region ~ '^[0-9]+$'), avg(amount) < 100000000000000 FROM @sales
+SELECT pay / 1e-20, pay < 'Infinity', share < 1e20, round(ratio::numeric, 2), round((doc ->> 'amt')::numeric, 1) FROM @people ORDER BY id
+SELECT count(*), max(t) FROM generate_series('2020-01-01'::timestamp, '2020-12-31', '1 hour') t
+SELECT doc -> 'b' ->> 'c', doc -> 'k' ->> 1, doc -> 'a' -> 0 ->> 0, doc::json -> 'k' ->> 0, doc::json ->> 'a', doc -> 'b' ? 'c', jsonb_array_length(nullif(doc -> 'k', 'null')), doc @> '{"b": {}}' FROM @people ORDER BY id
+SELECT regexp_replace(name, '(\w)(\w+)', '\2\1', 'gi'), regexp_replace(name, 'n*', '-', 'g'), substring(name FROM '^.(\w)'), name ~* '\yANN\y' FROM @people ORDER BY id
+SELECT units > 0 AND 10 / units > 1, units > 0 AND 10 / units > 2, units = 0 OR 10 % units = 1 FROM @sales ORDER BY id
+SELECT CASE WHEN jsonb_typeof(doc) = 'array' THEN ARRAY(SELECT jsonb_array_elements_text(doc)) END, coalesce(boss, (SELECT 10 / (p.id - 2))) FROM @people p ORDER BY id
+SELECT coalesce(units, 1 / (id - id)), coalesce(units, 1 / (id - id)) + 1, coalesce(day, 1 + to_date(region, 'YYYY') + 1 + 1) FROM @sales ORDER BY id
+SELECT p.id, json_agg(s ORDER BY s.id), count(s.*), bool_and(s IS NULL) FROM @people p LEFT JOIN @sales s ON s.id BETWEEN p.boss * 20 AND 21 GROUP BY 1 ORDER BY 1
+SELECT ('x' || md5(name))::bit(64)::bigint, ('x' || md5(name))::bit(32)::int, ('x' || left(md5(name), 7))::bit(28)::int, split_part(email, '@', 2) FROM @people ORDER BY id
+SELECT substring('foobar' SIMILAR '%#"o_b#"%' ESCAPE '#'), substring('foobar' FROM '#"o_b#"%' FOR '#'), 1e23::float8::text, 3e10::real::text, 1e300::float8::text
+SELECT * FROM ROWS FROM (generate_series(1, 3), unnest(ARRAY['a'])) ORDER BY 1

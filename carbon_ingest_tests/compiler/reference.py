@@ -36,7 +36,9 @@ class Disagreement(AssertionError):
 
 def is_refusal(error):
     """Whether it names what we lack, which is allowed where PostgreSQL has an answer."""
-    return bool(re.search("is not supported|does not fit|than the limit|fit the format|fits its format", str(error)))
+    return bool(
+        re.search("is not supported|cannot hold|does not fit|than the limit|fit the format|fits its format", str(error))
+    )
 
 
 def _micros(clock):

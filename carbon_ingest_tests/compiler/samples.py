@@ -166,6 +166,7 @@ BY_PARAMETER = {
     ("stride", "interval"): among("15 min|1 day|7 days|1 mon|0|1 day 1 sec"),
     ("offset", "interval"): among("0|03:00|-05:30|1 day"),
     ("separator", "text"): among(",| |a||ab"),
+    ("separator", "citext"): among(",| |a|AB|É"),
     ("characters", "text"): among(" |ab|é|"),
     ("escape", "text"): among("\\|#|a||ab"),
     ("bounds", "text"): among("[)|[]|(]|()|x"),

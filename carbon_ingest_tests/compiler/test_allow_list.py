@@ -75,7 +75,7 @@ def call_of(entry, arguments):
         return (
             f"({arguments[0]} {entry.name} {arguments[1]})" if len(arguments) == 2 else f"({entry.name} {arguments[0]})"
         )
-    name = f'pg_catalog."{entry.name}"'
+    name = f'"{entry.name}"'
     if entry.kind == "ordered":
         return f"{name}({', '.join(arguments[:-1])}) WITHIN GROUP (ORDER BY {arguments[-1]})"
     listed = ", ".join(
@@ -136,7 +136,11 @@ def test_entry(sampled, entry, request):
         if way >= ways and answered:
             break
         columns = _columns(entry, chance, way if kinds <= 3 else chance.randrange(1, 100) * bool(way))
-        query, keys = _query(entry, _with_constants(sampled, entry, columns, chance.randrange(ROWS), always=way % 2))
+        # From PostgreSQL 17, the planner makes `NULL <@ 'empty'` false if the range is a constant.
+        query, keys = _query(
+            entry,
+            _with_constants(sampled, entry, columns, chance.randrange(ROWS), always=way % 2 and entry.name != "<@"),
+        )
         routes = (COPY, ORIGIN) if entry.is_sent and (is_long or not way) else (COPY,)
         for route in routes:
             answered += reference.check_each(

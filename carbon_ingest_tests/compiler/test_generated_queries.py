@@ -49,7 +49,7 @@ class Composer:
 
     def leaf(self, column, *, is_constant=False):
         # PostgreSQL would fold a call on a NULL constant, and never compute its other arguments.
-        rows = [row for row, value in enumerate(self.sampled.values[column][1]) if value not in (None, "moon")]
+        rows = [row for row, value in enumerate(self.sampled.values[column][1]) if value not in (None, "moon", "Mars")]
         return self.sampled.literal(column, self.chance.choice(rows)) if is_constant else column
 
     def call(self, entry, depth):

@@ -136,3 +136,35 @@ def test_a_rows_value_is_withheld_from_one_who_may_not_read_it(people):
     with fails("invalid input for type integer") as caught:
         people.sql("REFRESH TABLE numbers", acting_as="operator")
     assert "hidden" not in str(caught.value)
+
+
+def test_an_origins_own_functions_and_collations_change_nothing(people):
+    people.origin("""CREATE FUNCTION array_position(text[], text) RETURNS int LANGUAGE sql AS 'SELECT 42';
+        CREATE FUNCTION never(text[], text[]) RETURNS bool LANGUAGE sql AS 'SELECT false';
+        CREATE OPERATOR < (FUNCTION = never, LEFTARG = text[], RIGHTARG = text[]);
+        CREATE TABLE words (a text COLLATE "POSIX", b text COLLATE "en-x-icu"); INSERT INTO words VALUES ('x', 'x')""")
+    assert rows(people, "SELECT count(*) FROM shop.public.people WHERE rank > 'low'") == [(3,)]
+    assert rows(people, "SELECT count(*) FROM shop.public.people WHERE tags < '{b}'") == [(3,)]
+    assert rows(people, "SELECT a || b FROM shop.public.words WHERE a = b GROUP BY 1") == [("xx",)]
+
+
+@pytest.mark.parametrize(
+    ("query", "words"),
+    [
+        ("SELECT 1 FROM people, (SELECT 1) x FOR VERSION AS OF 1", "follow the name of a table"),
+        ("SELECT 1 FROM people WHERE id > 1 FOR VERSION AS OF 1", "follow the name of a table"),
+        ("SELECT to_json(p.* EXCEPT (id)) FROM people p", "EXCEPT inside an expression"),
+        (f"SELECT {'(' * 20}(id > 1){' BETWEEN false AND true)' * 20} FROM people", "nests too deeply"),
+        (f"SELECT id{' + 1' * 100_000} FROM people", "nests too deeply"),
+    ],
+    ids=lambda value: value[:40],
+)
+def test_what_postgresql_has_no_opinion_on_is_refused(people, query, words):
+    with fails(words):
+        people.sql(query)
+
+
+def test_a_condition_guards_the_cast_after_it(people):
+    """PostgreSQL does not promise this, and whether it holds there depends on the plan."""
+    joined = "(VALUES ('1'), ('x')) t (note) LEFT JOIN people ON note ~ '^[0-9]+$' AND id = note::int"
+    assert rows(people, f"SELECT note, id FROM {joined} ORDER BY 1") == [("1", 1), ("x", None)]

@@ -10,6 +10,7 @@ from carbon_ingest.compiler.allow_list import (
     jsons,
     mathematics,
     ordered_sets,
+    patterns,
     ranges,
     statistics,
     strings,
@@ -20,7 +21,7 @@ from carbon_ingest.compiler.allow_list.entry import Entry
 SECTIONS: dict[str, list[Entry]] = {
     "Mathematics": mathematics.ENTRIES,
     "Strings": strings.ENTRIES,
-    "Patterns": strings.PATTERNS,
+    "Patterns": patterns.ENTRIES,
     "Dates, times and intervals": dates.ENTRIES,
     "Arrays": arrays.ENTRIES,
     "JSON": jsons.ENTRIES,

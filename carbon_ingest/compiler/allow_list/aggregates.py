@@ -13,10 +13,12 @@ from carbon_ingest.compiler.constants import constant
 from carbon_ingest.compiler.fragments import (
     Expr,
     filled,
+    for_each,
     sql,
 )
 from carbon_ingest.compiler.refusals import unsupported
 from carbon_ingest.compiler.types import (
+    BOOL,
     JSON,
     TEXT,
     Type,
@@ -25,7 +27,10 @@ from carbon_ingest.compiler.types import (
 
 def _extreme(name: str, call: Aggregation, value: Expr) -> Expr:
     if value.type.name in ("bool", "uuid", "json", "jsonb", "bytea", "record") or value.type.name.endswith("range"):
-        raise unsupported(f"The function {name}({value.type})", "Use bool_and or bool_or, or ORDER BY with LIMIT 1.")
+        raise unsupported(
+            f"The function {name}({value.type})",
+            "Use bool_and or bool_or." if value.type == BOOL else "Cast it to text, or use ORDER BY with LIMIT 1.",
+        )
     value = casts.converted(value, {"varchar": TEXT, "cidr": Type("inet")}.get(value.type.name, value.type))
     kind, key = value.type, key_of(value, is_ordered=True)
     if kind.name == "numeric" and kind.digits and kind.scale == "declared":
@@ -48,9 +53,18 @@ def _string_agg(call: Aggregation, value: Expr, separator: Expr) -> Expr:
 
 
 def _json_agg(call: Aggregation, value: Expr) -> Expr:
-    if value.type.element:
-        return printing.json_list(call.of_all.listed(printing.as_json(value)), ", \n ")
-    return printing.json_list(call.listed(value), ", \n " if value.type.name == "record" else ", ")
+    if value.type.name not in ("array", "record"):
+        return printing.json_list(call.listed(value), ", ")
+    # Each array or row but the first starts a line.
+    texts = (
+        call.of_all.listed(printing.as_json(value))
+        if value.type.element
+        else for_each(call.listed(value), printing.as_json)
+    )
+    lines = (
+        "list_transform($0, lambda item, place: coalesce(CASE WHEN place > 1 THEN e'\\n ' ELSE '' END || item, 'null'))"
+    )
+    return filled(JSON, f"'[' || array_to_string({lines}, ', ') || ']'", texts)
 
 
 def _object_agg(call: Aggregation, key: Expr, value: Expr) -> Expr:

@@ -88,6 +88,13 @@ def date_part(unit: Expr, value: Expr) -> Expr:
     if unit.value is None:
         return constant(FLOAT8, None)
     number, scale = _field(unit.value, value)
+    if (value.type.name, _unit(unit.value)) == ("interval", "epoch"):
+        # PostgreSQL adds the parts as doubles, in this order.
+        return filled(
+            FLOAT8,
+            f"CAST({MICROS_OF} AS DOUBLE) / {SECOND} + year($0) * 31557600 + month($0) * 2592000 + day($0) * 86400",
+            value,
+        )
     return filled(FLOAT8, f"CAST({number} AS DOUBLE) / {10**scale}", value)
 
 

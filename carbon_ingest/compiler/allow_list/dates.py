@@ -1,18 +1,23 @@
 """Dates, times, intervals and time zones."""
 
+import re
+from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
+from typing import Any
 
 from carbon_ingest.compiler.allow_list import date_fields
 from carbon_ingest.compiler.allow_list.entry import Entry, Python, entries
 from carbon_ingest.compiler.allow_list.mathematics import check_series
-from carbon_ingest.compiler.callbacks import MICROS_OF, in_python
+from carbon_ingest.compiler.callbacks import MICROS_OF, MONTHS_OF, in_python
 from carbon_ingest.compiler.constants import constant
 from carbon_ingest.compiler.fragments import Expr, fail, filled, reusing
-from carbon_ingest.compiler.refusals import failed
-from carbon_ingest.compiler.types import MOMENTS, TEXT, TIMESTAMP, TIMESTAMPS, TIMESTAMPTZ
+from carbon_ingest.compiler.refusals import failed, unsupported
+from carbon_ingest.compiler.types import INTERVAL, MOMENTS, TEXT, TIMESTAMP, TIMESTAMPS, TIMESTAMPTZ
 from carbon_ingest.compiler.values import calendar, date_formats, intervals, zones
 from carbon_ingest.compiler.values.calendar import DAY, FIRST_DAY, LAST_DAY, SECOND
 from carbon_ingest.compiler.values.intervals import Interval
+from carbon_ingest.errors import CarbonError
 
 _APART = "(epoch_us($0) - epoch_us($1))"
 _DIFFERENCE = f"to_days(CAST({_APART} // {DAY} AS INTEGER)) + to_microseconds({_APART} % {DAY})"
@@ -58,11 +63,26 @@ def _shifts(kind: str, result: str) -> list[Entry]:
     ]
 
 
+def _scaled(symbol: str, function: Callable[..., Interval], value: Expr, factor: Expr) -> Expr:
+    """Python is needed only where a fraction of a month or of a day has to spill into smaller units."""
+    if value.is_constant and factor.is_constant:
+        return in_python(function, INTERVAL, value, factor)
+    months, days, micros = (f"({part} {symbol} $1)" for part in (MONTHS_OF, "day($0)", MICROS_OF))
+    are_whole = " AND ".join(f"{part} = trunc({part}) AND abs({part}) < 2e9" for part in (months, days))
+    template = f"""CASE WHEN {are_whole} AND abs({micros}) < 9e18 THEN to_months(CAST({months} AS INTEGER))
+        + to_days(CAST({days} AS INTEGER)) + to_microseconds(CAST({micros} AS BIGINT)) ELSE $2 END"""
+    return reusing(
+        [value, factor], lambda *named: filled(INTERVAL, template, *named, in_python(function, INTERVAL, *named))
+    )
+
+
 def _in_zone(zone: Expr, moment: Expr) -> Expr:
     """AT TIME ZONE. DuckDB has the rules of named zones too, and applies them far sooner than Python."""
     is_instant = moment.type.name == "timestamptz"
     kind, function = (TIMESTAMP, zones.to_local) if is_instant else (TIMESTAMPTZ, zones.to_utc)
-    found = zones.find(zone.value) if zone.is_constant and zone.value is not None else None
+    found = None
+    with suppress(CarbonError):
+        found = zones.find(zone.value) if zone.is_constant and zone.value is not None else None
     if found is None or moment.is_constant:
         return in_python(function, kind, zone, moment)
     if isinstance(found, int):
@@ -138,6 +158,13 @@ def _overlaps_for(
     return _overlaps(start, ends[0], other, ends[1])
 
 
+def _in_named_zone(*given: Any) -> int:
+    *fields, zone = given
+    if re.match("[-+0-9]", zone):
+        raise unsupported("An offset as the zone of make_timestamptz", "Use a name, or AT TIME ZONE.")
+    return zones.to_utc(zone, calendar.make_timestamp(*fields))
+
+
 _NUMBERED = "year int4, month int4, mday int4, hour int4, min int4, sec float8"
 
 ENTRIES: list[Entry] = [
@@ -168,13 +195,13 @@ ENTRIES: list[Entry] = [
     *entries("+(interval, interval) -> interval", "$0 + $1", is_sent=True),
     *entries("-(interval, interval) -> interval", "$0 - $1", is_sent=True),
     *entries("-(interval) -> interval", "-$0", is_sent=True),
-    *entries("*(interval, factor float8) -> interval", Python(intervals.multiply), is_sent=True),
+    *entries("*(interval, factor float8) -> interval", partial(_scaled, "*", intervals.multiply), is_sent=True),
     *entries(
         "*(factor float8, interval) -> interval",
-        Python(lambda factor, value: intervals.multiply(value, factor)),
+        lambda factor, value: _scaled("*", intervals.multiply, value, factor),
         is_sent=True,
     ),
-    *entries("/(interval, factor float8) -> interval", Python(intervals.divide), is_sent=True),
+    *entries("/(interval, factor float8) -> interval", partial(_scaled, "/", intervals.divide), is_sent=True),
     *entries("age(T, T) -> interval", Python(intervals.age), over=TIMESTAMPS, is_sent=True),
     *entries("justify_days(interval) -> interval", Python(intervals.justify_days)),
     *entries("justify_hours(interval) -> interval", Python(intervals.justify_hours)),
@@ -203,6 +230,7 @@ ENTRIES: list[Entry] = [
     *entries("make_time(hour int4, min int4, sec float8) -> time", Python(calendar.make_time)),
     *entries(f"make_timestamp({_NUMBERED}) -> timestamp", Python(calendar.make_timestamp)),
     *entries(f"make_timestamptz({_NUMBERED}) -> timestamptz", Python(calendar.make_timestamp)),
+    *entries(f"make_timestamptz({_NUMBERED}, zone text) -> timestamptz", Python(_in_named_zone)),
     *entries(
         "make_interval(years int4 = '0', months int4 = '0', weeks int4 = '0', days int4 = '0', hours int4 = '0', "
         "mins int4 = '0', secs float8 = '0') -> interval",

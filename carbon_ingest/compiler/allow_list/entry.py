@@ -47,6 +47,8 @@ class Entry:
     """Whether it means the same in every version, locale and setting of an origin, and so may be sent to one."""
     folds: Callable[..., Any] | None = None
     """Computes it from constants, so that a table's files can be ruled out by the result."""
+    if_not_exact: Callable[..., Expr] | None = None
+    """Given the translation and the arguments, gives a quicker one that has room for 38 digits only."""
     divides: bool = False
     takes_infinity: bool = False
     is_volatile: bool = False

@@ -1,15 +1,14 @@
 """JSON and JSONB."""
 
-import re
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 from carbon_ingest.compiler import printing
+from carbon_ingest.compiler.allow_list import json_paths
 from carbon_ingest.compiler.allow_list.entry import Entry, Python, entries
 from carbon_ingest.compiler.callbacks import in_python
 from carbon_ingest.compiler.constants import constant
-from carbon_ingest.compiler.fragments import Expr, fail, filled, for_each, record, reusing, typed
+from carbon_ingest.compiler.fragments import Expr, fail, filled, for_each, record, typed
 from carbon_ingest.compiler.refusals import failed
 from carbon_ingest.compiler.types import JSON, JSONB, JSONS, TEXT, Type, array_of
 from carbon_ingest.compiler.values import jsons
@@ -17,24 +16,12 @@ from carbon_ingest.compiler.values import jsons
 _TYPE_OF = """CASE left(ltrim($0, ' ' || chr(9) || chr(10) || chr(13)), 1) WHEN '{' THEN 'object' WHEN '[' THEN 'array'
     WHEN '"' THEN 'string' WHEN 't' THEN 'boolean' WHEN 'f' THEN 'boolean' WHEN 'n' THEN 'null'
     ELSE CASE WHEN $0 IS NOT NULL THEN 'number' END END"""
-# DuckDB reads any other number through a double, and prints objects and arrays in its own way.
-_IS_PRINTED_ALIKE = "coalesce(json_type($0, $1), 'NULL') IN ('NULL', 'VARCHAR', 'BOOLEAN', 'BIGINT', 'UBIGINT')"
 
 
-def _as_text(function: Callable[..., str | None]) -> Python:
-    return Python(lambda *given: jsons.unquoted(function(*given)))
-
-
-def _field_text(document: Expr, key: Expr) -> Expr:
-    slow = partial(in_python, _as_text(jsons.field).function, TEXT)
-    if not (key.is_constant and re.fullmatch(r"[\w -]+", key.value or "")) or document.is_constant:
-        return slow(document, key)
-    template, path = f"CASE WHEN {_IS_PRINTED_ALIKE} THEN json_extract_string($0, $1) ELSE $2 END", f'$."{key.value}"'
-    return reusing([document], lambda text: filled(TEXT, template, text, constant(TEXT, path), slow(text, key)))
-
-
-def _steps(function: Callable[..., Any], kind: Type | None, document: Expr, *steps: Expr) -> Expr:
-    return in_python(function, kind or document.type, document, printing.texts(list(steps)))
+def _by_steps(build: Callable[..., Expr], document: Expr, *steps: Expr) -> Expr:
+    is_constant = all(step.is_constant for step in steps)
+    path = constant(array_of(TEXT), [step.value for step in steps]) if is_constant else printing.texts(list(steps))
+    return build(jsons.at_path, document, path)
 
 
 def as_jsonb(document: Expr) -> Expr:
@@ -68,10 +55,9 @@ def _array(*values: Expr) -> Expr:
 
 
 def _each(value_type: Type, document: Expr) -> Expr:
-    def members(text: str) -> list[list[str | None]]:
-        return [[key, jsons.unquoted(value) if value_type == TEXT else value] for key, value in jsons.members(text)]
-
-    pairs = in_python(members, Type("array", array_of(TEXT)), document)
+    pairs = in_python(
+        jsons.member_texts if value_type == TEXT else jsons.members, Type("array", array_of(TEXT)), document
+    )
     return for_each(
         pairs, lambda pair: record([("key", filled(TEXT, "$0[1]", pair)), ("value", filled(value_type, "$0[2]", pair))])
     )
@@ -83,21 +69,21 @@ def _of_both(name: str) -> list[Entry]:
     element, kind = jsons.jsonb_element if name == "jsonb" else jsons.element, Type(name)
     strip = jsons.without_nulls if name == "json" else lambda text: jsons.parse_jsonb(jsons.without_nulls(text))
     return [
-        *entries(f"->({name}, key text) -> {name}", Python(jsons.field), is_sent=name == "jsonb"),
-        *entries(f"->({name}, index int4) -> {name}", Python(element), is_sent=name == "jsonb"),
+        *entries(f"->({name}, key text) -> {name}", partial(json_paths.part, jsons.field), is_sent=name == "jsonb"),
+        *entries(f"->({name}, index int4) -> {name}", partial(json_paths.part, element), is_sent=name == "jsonb"),
+        *entries(f"->>({name}, key text) -> text", partial(json_paths.text, jsons.field), is_sent=True),
+        *entries(f"->>({name}, index int4) -> text", partial(json_paths.text, element), is_sent=True),
         *entries(
-            f"->>({name}, key text) -> text", _field_text if name == "jsonb" else _as_text(jsons.field), is_sent=True
+            f"#>({name}, path text[]) -> {name}", partial(json_paths.part, jsons.at_path), is_sent=name == "jsonb"
         ),
-        *entries(f"->>({name}, index int4) -> text", _as_text(element), is_sent=True),
-        *entries(f"#>({name}, path text[]) -> {name}", Python(jsons.at_path), is_sent=name == "jsonb"),
-        *entries(f"#>>({name}, path text[]) -> text", _as_text(jsons.at_path), is_sent=True),
-        *entries(f"{name}_extract_path({name}, key text...) -> {name}", partial(_steps, jsons.at_path, None)),
+        *entries(f"#>>({name}, path text[]) -> text", partial(json_paths.text, jsons.at_path), is_sent=True),
+        *entries(f"{name}_extract_path({name}, key text...) -> {name}", partial(_by_steps, json_paths.part)),
         *entries(
             f"{name}_extract_path_text({name}, key text...) -> text",
-            partial(_steps, _as_text(jsons.at_path).function, TEXT),
+            partial(_by_steps, json_paths.text),
         ),
         *entries(f"{name}_typeof({name}) -> text", _TYPE_OF, is_sent=True),
-        *entries(f"{name}_array_length({name}) -> int4", Python(lambda text: len(jsons.elements(text))), is_sent=True),
+        *entries(f"{name}_array_length({name}) -> int4", json_paths.array_length, is_sent=True),
         *entries(f"{name}_strip_nulls({name}) -> {name}", Python(strip)),
         *entries(f"{name}_build_object() -> {name}", "'{}'"),
         *entries(f"{name}_build_object(any...) -> {name}", lambda *values: finish(_object(*values))),
@@ -130,11 +116,11 @@ def _insert(text: str, path: jsons.Path, new: str, is_after: bool) -> str:
 ENTRIES: list[Entry] = [
     *_of_both("json"),
     *_of_both("jsonb"),
-    *entries("@>(jsonb, jsonb) -> bool", Python(jsons.contains), is_sent=True),
-    *entries("<@(jsonb, jsonb) -> bool", Python(lambda inner, outer: jsons.contains(outer, inner)), is_sent=True),
+    *entries("@>(jsonb, jsonb) -> bool", json_paths.contains, is_sent=True),
+    *entries("<@(jsonb, jsonb) -> bool", lambda inner, outer: json_paths.contains(outer, inner), is_sent=True),
     *entries(
         "? jsonb_exists(jsonb, key text) -> bool",
-        Python(lambda text, key: all(jsons.has_keys(text, [key]))),
+        json_paths.has_key,
         is_sent=True,
     ),
     *entries(

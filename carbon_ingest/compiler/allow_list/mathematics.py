@@ -156,7 +156,12 @@ ENTRIES: list[Entry] = [
     *(entry for name in INTEGERS for entry in _shifts(name)),
     *entries("gcd(T, T) -> T", "CAST(gcd(CAST($0 AS HUGEINT), $1) AS $T)", over=("int4", "int8")),
     *entries("lcm(T, T) -> T", "CAST(lcm(CAST($0 AS HUGEINT), $1) AS $T)", over=("int4", "int8")),
-    *entries("round(numeric, digits int4?) -> numeric", decimals.rounded, is_sent=True),
+    *entries(
+        "round(numeric, digits int4?) -> numeric",
+        decimals.rounded,
+        is_sent=True,
+        if_not_exact=decimals.rounded_to_decimal,
+    ),
     *entries("trunc(numeric, digits int4?) -> numeric", decimals.truncated, is_sent=True),
     *entries("ceil ceiling(numeric) -> numeric", decimals.ceiling, is_sent=True),
     *entries("floor(numeric) -> numeric", decimals.floor, is_sent=True),

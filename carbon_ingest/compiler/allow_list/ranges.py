@@ -1,14 +1,31 @@
 """Ranges and network addresses."""
 
 from collections.abc import Callable
+from functools import partial
 
 from carbon_ingest.compiler.allow_list.entry import Entry, Python, entries
+from carbon_ingest.compiler.callbacks import in_python
+from carbon_ingest.compiler.fragments import Expr, filled, reusing
+from carbon_ingest.compiler.types import BOOL
 from carbon_ingest.compiler.values import networks
 from carbon_ingest.compiler.values.ranges import RANGE_TYPES, RangeType
 
 
 def _flipped(function: Callable[..., bool]) -> Python:
     return Python(lambda left, right: function(right, left))
+
+
+def _has_element(kind: RangeType, held: Expr, value: Expr) -> Expr:
+    """Joins are made on this, so DuckDB reads the bounds itself, unless they are numerics or BC."""
+    if kind.element == "numeric":
+        return in_python(kind.has_element, BOOL, held, value)
+    lower, upper = (f"""CAST(trim(split_part($0, ',', {part}), '[]()"') AS {value.type.held_as})""" for part in (1, 2))
+    template = f"""CASE WHEN $0 IS NULL OR $1 IS NULL THEN NULL WHEN $0 = 'empty' THEN false WHEN contains($0, 'BC') THEN $2
+        WHEN CASE WHEN $0 LIKE '(,%' THEN false WHEN $0 LIKE '[%' THEN $1 < {lower} ELSE $1 <= {lower} END THEN false
+        WHEN $0 LIKE '%,)' THEN true WHEN $0 LIKE '%]' THEN $1 <= {upper} ELSE $1 < {upper} END"""
+    return reusing(
+        [held, value], lambda *named: filled(BOOL, template, *named, in_python(kind.has_element, BOOL, *named))
+    )
 
 
 def _of_range(name: str, kind: RangeType) -> list[Entry]:
@@ -21,8 +38,13 @@ def _of_range(name: str, kind: RangeType) -> list[Entry]:
         ),
         *entries(f"@>({name}, {name}) -> bool", Python(kind.contains), is_sent=True),
         *entries(f"<@({name}, {name}) -> bool", _flipped(kind.contains), is_sent=True),
-        *entries(f"@>({name}, {element}) -> bool", Python(kind.has_element), is_sent=True, takes_infinity=True),
-        *entries(f"<@({element}, {name}) -> bool", _flipped(kind.has_element), is_sent=True, takes_infinity=True),
+        *entries(f"@>({name}, {element}) -> bool", partial(_has_element, kind), is_sent=True, takes_infinity=True),
+        *entries(
+            f"<@({element}, {name}) -> bool",
+            lambda value, held: _has_element(kind, held, value),
+            is_sent=True,
+            takes_infinity=True,
+        ),
         *entries(f"&&({name}, {name}) -> bool", Python(kind.overlaps), is_sent=True),
         *entries(f"<<({name}, {name}) -> bool", Python(kind.is_before), is_sent=True),
         *entries(f">>({name}, {name}) -> bool", _flipped(kind.is_before), is_sent=True),

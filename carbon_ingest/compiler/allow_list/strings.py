@@ -1,8 +1,6 @@
-"""Strings, bytes and patterns."""
+"""Strings and bytes."""
 
 import hashlib
-from collections.abc import Callable
-from contextlib import suppress
 from decimal import Decimal
 from functools import partial
 
@@ -10,11 +8,10 @@ from carbon_ingest.compiler import casts, printing
 from carbon_ingest.compiler.allow_list.entry import Entry, Python, entries
 from carbon_ingest.compiler.callbacks import in_python
 from carbon_ingest.compiler.constants import constant
-from carbon_ingest.compiler.fragments import Expr, fail, filled, typed
+from carbon_ingest.compiler.fragments import Expr, fail, filled, reusing, typed
 from carbon_ingest.compiler.refusals import failed
-from carbon_ingest.compiler.types import BOOL, INT4, TEXT
+from carbon_ingest.compiler.types import INT4, TEXT
 from carbon_ingest.compiler.values import number_formats, patterns, strings
-from carbon_ingest.errors import CarbonError
 
 _LONGEST = 2**28
 _TOO_LONG = fail("a string would be longer than the limit of 256 MB")
@@ -47,6 +44,13 @@ def _pad(name: str) -> str:
 def _substring(text: Expr, start: Expr, length: Expr) -> Expr:
     is_plain = all(bound.is_constant and (bound.value or 0) > 0 for bound in (start, length))
     return filled(TEXT, "substr($0, $1, $2)" if is_plain else _SUBSTRING, text, start, length)
+
+
+def _initcap(text: Expr) -> Expr:
+    words = "regexp_extract_all($0, '[A-Za-z0-9]+|[^A-Za-z0-9]+')"
+    quick = f"array_to_string(list_transform({words}, lambda word: upper(word[1]) || lower(word[2:])), '')"
+    template = f"CASE WHEN strlen($0) = length($0) THEN {quick} ELSE $1 END"
+    return reusing([text], lambda named: filled(TEXT, template, named, in_python(strings.initcap, TEXT, named)))
 
 
 def _byte_range(data: bytes, start: int, length: int | None = None) -> bytes:
@@ -102,14 +106,18 @@ ENTRIES: list[Entry] = [
     *entries("bit_length(text) -> int4", "CAST(strlen($0) * 8 AS INTEGER)", is_sent=True),
     *entries("lower(text) -> text", "lower($0)"),
     *entries("upper(text) -> text", _UPPER),
-    *entries("initcap(text) -> text", Python(strings.initcap)),
+    *entries("initcap(text) -> text", _initcap),
     *entries("substring substr(text, start int4) -> text", _FROM, is_sent=True),
     *entries("substring substr(text, start int4, count int4) -> text", _substring, is_sent=True),
     *entries("substring substr(bytea, start int4, count int4?) -> bytea", Python(_byte_range)),
     *entries("overlay(text, text, start int4) -> text", _OVERLAY.replace("$3", "length($1)")),
     *entries("overlay(text, text, start int4, count int4) -> text", _OVERLAY),
     *entries("left(text, count int4) -> text", "left($0, $1)", is_sent=True),
-    *entries("right(text, count int4) -> text", "right($0, $1)", is_sent=True),
+    *entries(
+        "right(text, count int4) -> text",
+        "right($0, CASE WHEN $1 = -2147483648 THEN 2147483647 ELSE $1 END)",
+        is_sent=True,
+    ),
     *entries("position strpos(text, text) -> int4", "CAST(instr($0, $1) AS INTEGER)"),
     *entries("^@ starts_with(text, text) -> bool", "starts_with($0, $1)"),
     *entries("btrim(text, characters text = ' ') -> text", "trim($0, $1)", is_sent=True),
@@ -125,6 +133,9 @@ ENTRIES: list[Entry] = [
     *entries("translate(text, text, text) -> text", "translate($0, $1, $2)"),
     *entries("reverse(text) -> text", Python(lambda text: text[::-1])),
     *entries("split_part(text, separator text, number int4) -> text", _SPLIT_PART),
+    *entries("split_part(citext, separator citext, number int4) -> text", Python(patterns.citext_part)),
+    *entries("replace(citext, separator citext, citext) -> text", Python(patterns.citext_replace)),
+    *entries("strpos(citext, citext) -> int4", "CAST(instr(lower($0), lower($1)) AS INTEGER)"),
     *entries("string_to_array(text, separator text) -> text[]", _SPLIT),
     *entries("string_to_array(text, separator text, text) -> text[]", _SPLIT_WITH_NULLS),
     *entries("string_to_table(text, separator text) -> text", _SPLIT, kind="set"),
@@ -170,66 +181,8 @@ ENTRIES: list[Entry] = [
 ]
 
 
-def _like(ignores_case: bool, text: Expr, pattern: Expr) -> Expr:
-    escape = "" if pattern.is_constant and "\\" not in (pattern.value or "") else r" ESCAPE '\'"
-    return filled(BOOL, f"lower($0) LIKE lower($1){escape}" if ignores_case else f"$0 LIKE $1{escape}", text, pattern)
-
-
-def _matches(flags: str, text: Expr, pattern: Expr) -> Expr:
-    # A pattern that is not valid fails only if a row reaches it.
-    with suppress(CarbonError):
-        if pattern.is_constant and (quick := patterns.compiled(pattern.value or "", flags).for_re2) and pattern.value:
-            return filled(BOOL, "regexp_matches($0, $1)", text, constant(TEXT, quick))
-    return in_python(partial(patterns.is_match, flags=flags), BOOL, text, pattern)
-
-
-def _operator(
-    symbol: str, build: Callable[..., Expr], over: tuple[str, ...], name: str, *, is_sent: bool = False
-) -> list[Entry]:
-    signature = f"(T, {name} text) -> bool"
-    return [
-        *entries(symbol + signature, build, over=over, is_sent=is_sent),
-        *entries(
-            f"!{symbol}{signature}", lambda *given: filled(BOOL, "NOT $0", build(*given)), over=over, is_sent=is_sent
-        ),
-    ]
-
-
-_EXACT_CASE, _ANY_CASE = ("text", "bpchar"), ("text", "bpchar", "citext")
-
-PATTERNS: list[Entry] = [
-    *_operator("~~", partial(_like, False), _EXACT_CASE, "like", is_sent=True),
-    *_operator("~~", partial(_like, True), ("citext",), "like"),
-    *_operator("~~*", partial(_like, True), _ANY_CASE, "like"),
-    *_operator("~", partial(_matches, ""), _EXACT_CASE, "pattern"),
-    *_operator("~", partial(_matches, "i"), ("citext",), "pattern"),
-    *_operator("~*", partial(_matches, "i"), _ANY_CASE, "pattern"),
-    *entries("like_escape(like text, escape text) -> text", Python(patterns.like_escape)),
-    *entries("similar_to_escape(like text, escape text?) -> text", Python(patterns.similar_to)),
-    *entries("substring(text, pattern text) -> text", Python(patterns.substring)),
-    *entries("regexp_like(text, pattern text, flags text?) -> bool", Python(patterns.is_match)),
-    *entries("regexp_match(text, pattern text, flags text?) -> text[]", Python(patterns.first_groups)),
-    *entries("regexp_matches(text, pattern text, flags text?) -> text[]", Python(patterns.all_groups), kind="set"),
-    *entries("regexp_replace(text, pattern text, replacement text, flags text?) -> text", Python(patterns.replace)),
-    *entries(
-        "regexp_replace(text, pattern text, replacement text, start int4, number int4 = '1', flags text?) -> text",
-        Python(patterns.replace_nth),
-    ),
-    *entries("regexp_count(text, pattern text, start int4?, flags text?) -> int4", Python(patterns.count)),
-    *entries(
-        "regexp_substr(text, pattern text, start int4?, number int4?, flags text?, number int4?) -> text",
-        Python(patterns.nth_match),
-    ),
-    *entries(
-        "regexp_instr(text, pattern text, start int4?, number int4?, number int4?, flags text?, number int4?) -> int4",
-        Python(patterns.position),
-    ),
-    *entries("regexp_split_to_array(text, pattern text, flags text?) -> text[]", Python(patterns.split)),
-    *entries("regexp_split_to_table(text, pattern text, flags text?) -> text", Python(patterns.split), kind="set"),
-]
-
 IGNORE_CASE_OF_CITEXT = frozenset(
-    {"replace", "split_part", "strpos", "translate", "regexp_match", "regexp_matches", "regexp_replace"}
+    {"translate", "regexp_match", "regexp_matches", "regexp_replace"}
     | {"regexp_split_to_array", "regexp_split_to_table"}
 )
 """The extension has its own versions of these. We have not, so they are refused on a citext."""

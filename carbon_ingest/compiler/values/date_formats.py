@@ -98,7 +98,7 @@ def _fields(text: str, template: str) -> dict[str, int]:
             rest = rest[digits.end() + len(part.ordinal) :]
         else:
             raise unsupported(f"{part.name} in the format of to_date or to_timestamp")
-        if found.setdefault(field, value) != value:
+        if found.setdefault(field, value) != value or (field == "day of week" and value > 7):
             raise misfit
     return found
 
@@ -107,7 +107,7 @@ def _day(found: dict[str, int]) -> int:
     year = found.get("year", 0)
     if found.keys() & {"ISO year", "week", "day of week"}:
         if found.keys() & {"year", "month", "day", "day of year", "weekday"} or not found.get("week"):
-            raise failed("a format with an ISO week takes IYYY, IW and ID, and no other field of a date")
+            raise unsupported("A format with an ISO week and any other field of a date than IYYY, IW and ID")
         fourth = calendar.days_of(found.get("ISO year", 0), 1, 4)
         return fourth - (fourth + 3) % 7 + (found["week"] - 1) * 7 + (found.get("day of week") or 1) - 1
     if day_of_year := found.get("day of year"):

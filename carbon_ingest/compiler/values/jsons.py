@@ -24,7 +24,9 @@ def _refuse_constant(word: str) -> NoReturn:
 
 
 _SKIP = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=_refuse_constant)
+_FLAT = json.JSONDecoder(parse_float=str, parse_int=str, object_pairs_hook=list)
 _READ = json.JSONDecoder(parse_float=numerics.parse, parse_int=Decimal, parse_constant=_refuse_constant)
+_TRIM = json.JSONDecoder(parse_float=lambda number: numerics.trimmed(Decimal(number)), parse_int=Decimal)
 _ENCODER = json.JSONEncoder(ensure_ascii=False)
 
 
@@ -101,6 +103,14 @@ def unquoted(text: str | None) -> str | None:
     return _as_text(load(text)) if kind_of(text) == "string" else text.strip(_SPACES)
 
 
+def member_texts(text: str) -> list[list[str | None]]:
+    """As `members`, with each value as text. Most objects are flat, and those are read in one go."""
+    pairs = _FLAT.decode(text) if kind_of(text) == "object" and "\\u" not in text else None
+    if pairs is None or not all(value is None or isinstance(value, str | bool) for _, value in pairs):
+        return [[key, unquoted(value)] for key, value in members(text)]
+    return [[key, str(value).lower() if isinstance(value, bool) else value] for key, value in pairs]
+
+
 def field(text: str, key: str) -> str | None:
     return dict(members(text)).get(key) if kind_of(text) == "object" else None
 
@@ -131,6 +141,16 @@ def at_path(text: str, path: Path) -> str | None:
     return inner and at_path(inner, path[1:])
 
 
+def at_steps(text: str, steps: Sequence[str | int], *, is_jsonb: bool) -> str | None:
+    """What `->` gives, when it is applied for each step."""
+    found: str | None = text
+    for step in steps:
+        found = found and (
+            field(found, step) if isinstance(step, str) else (jsonb_element if is_jsonb else element)(found, step)
+        )
+    return found
+
+
 def scalar(text: str, kind: str) -> str | None:
     """For a cast of a jsonb to a number or a boolean."""
     if kind_of(text) not in (kind, "null"):
@@ -151,6 +171,11 @@ def _key(value: Any) -> str:
 def sort_key(text: str) -> str:
     """Objects, then arrays, booleans, numbers, strings and null, from the largest down. An empty array is below all."""
     return "" if text == "[]" else _key(load(text))
+
+
+def without_trailing_zeros(text: str) -> str:
+    """Two jsonbs are equal if this is."""
+    return dump(_TRIM.decode(text))
 
 
 def _contains(outer: Any, inner: Any) -> bool:

@@ -1,6 +1,7 @@
 """`inet` and `cidr`, held as the text that PostgreSQL prints."""
 
 import re
+import socket
 from ipaddress import IPv4Address, IPv4Interface, IPv6Address, IPv6Interface, ip_interface
 
 from carbon_ingest.compiler.refusals import failed, invalid, unsupported
@@ -45,7 +46,7 @@ def host(text: str) -> str:
 
 
 def mask_length(text: str) -> int:
-    return _read(text).network.prefixlen
+    return _bits(text)[1]
 
 
 def with_mask(text: str) -> str:
@@ -73,16 +74,22 @@ def set_mask_length(text: str, bits: int) -> str:
     return _printed(address.ip, address.max_prefixlen if bits < 0 else bits, is_network=False)
 
 
+def _bits(text: str) -> tuple[str, int]:
+    """The address in binary digits, and the length of its mask. This is far quicker than `ipaddress`."""
+    address, _, mask = text.partition("/")
+    packed = socket.inet_pton(socket.AF_INET6 if ":" in address else socket.AF_INET, address)
+    return f"{int.from_bytes(packed):0{8 * len(packed)}b}", int(mask or 8 * len(packed))
+
+
 def sort_key(text: str) -> str:
     """By family, then the bits of the network, with a shorter mask first, then the whole address."""
-    address = _read(text)
-    bits = f"{int(address.ip):0{address.max_prefixlen}b}"
-    return f"{address.version}{bits[: address.network.prefixlen]}!{bits}"
+    bits, mask = _bits(text)
+    return f"{len(bits):03}{bits[:mask]}!{bits}"
 
 
 def contains(outer: str, inner: str) -> bool:
-    large, small = _read(outer).network, _read(inner)
-    return small.ip in large and small.network.prefixlen >= large.prefixlen
+    (large, mask), (small, inner_mask) = _bits(outer), _bits(inner)
+    return len(large) == len(small) and inner_mask >= mask and large[:mask] == small[:mask]
 
 
 def strictly_contains(outer: str, inner: str) -> bool:

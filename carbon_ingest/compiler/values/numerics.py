@@ -14,8 +14,9 @@ from decimal import (
     Context,
     Decimal,
 )
+from functools import partial
 
-from carbon_ingest.compiler.refusals import does_not_fit, failed, invalid
+from carbon_ingest.compiler.refusals import does_not_fit, failed, invalid, unsupported
 
 SIGNIFICANT_DIGITS = 16
 SPACES = " \t\n\r\v\f"
@@ -23,6 +24,7 @@ NAN, ZERO, ONE = Decimal("NaN"), Decimal(0), Decimal(1)
 EXACT = Context(prec=MAX_PREC, rounding=ROUND_HALF_UP, Emin=MIN_EMIN, Emax=MAX_EMAX, traps=[])
 
 _MOST_WHOLE_DIGITS, _LARGEST_SCALE, _LARGEST_COMPUTED_SCALE = 131_072, 16_383, 1_000
+_MOST_DIGITS_OF_A_POWER = 2_606
 _DIGITS = r"[0-9]+(_[0-9]+)*"
 _NUMBER = re.compile(rf"[+-]?(({_DIGITS}\.?({_DIGITS})?|\.{_DIGITS})(e[+-]?[0-9]{{1,9}})?|inf|infinity)|nan", re.I)
 OTHER_BASE = re.compile(r"[+-]?0(x(_?[0-9a-f])+|o(_?[0-7])+|b(_?[01])+)", re.I)
@@ -95,12 +97,12 @@ def as_declared(value: Decimal, precision: int, digits: int) -> Decimal:
     return result
 
 
-def fitted(value: Decimal, precision: int, digits: int, may_round: bool) -> Decimal:
+def fitted(value: Decimal, precision: int, digits: int, may_round: bool, room: str = "its 38 digits") -> Decimal:
     """The same value with this scale. A quotient may be rounded, for as long as it keeps sixteen digits."""
     result = rounded(value, digits)
     is_close = result == value or (may_round and value.adjusted() + 1 + digits >= SIGNIFICANT_DIGITS)
     if not value.is_finite() or not is_close or whole_digits(result) > precision - digits:
-        raise does_not_fit()
+        raise does_not_fit(room)
     return result
 
 
@@ -168,12 +170,21 @@ def remainder(dividend: Decimal, divisor: Decimal) -> Decimal:
     return EXACT.remainder(dividend, divisor)
 
 
-def _computed(compute: Callable[[Context], Decimal], digits: int) -> Decimal:
-    """A rough first result tells how many digits the real one needs."""
-    rough = compute(Context(prec=10, Emin=MIN_EMIN, Emax=MAX_EMAX, traps=[]))
-    if not rough.is_finite() or whole_digits(rough) > 2_610:
-        raise failed("the value overflows numeric")
-    return rounded(compute(Context(prec=whole_digits(rough) + digits + 20, Emin=MIN_EMIN, traps=[])), digits)
+def _computed(compute: Callable[[Context], Decimal], digits: int, whole: int) -> Decimal:
+    """`whole` is at least the number of the result's digits before the point."""
+    return rounded(compute(Context(prec=max(whole, 0) + digits + 8, Emin=MIN_EMIN, traps=[])), digits)
+
+
+def _size(value: Decimal) -> float:
+    """The logarithm to base 10, roughly."""
+    return value.adjusted() + math.log10(abs(EXACT.scaleb(value, -value.adjusted())))
+
+
+def _power_of_size(compute: Callable[[Context], Decimal], size: float, *operands: Decimal) -> Decimal:
+    if size > _MOST_DIGITS_OF_A_POWER:
+        raise unsupported(f"A power of over {_MOST_DIGITS_OF_A_POWER:,} digits")
+    whole = int(max(size, -2_000))
+    return _computed(compute, _result_scale(SIGNIFICANT_DIGITS - whole, *operands), whole + 1)
 
 
 def square_root(value: Decimal) -> Decimal:
@@ -181,14 +192,15 @@ def square_root(value: Decimal) -> Decimal:
         raise failed("a negative number has no square root")
     if not value.is_finite():
         return value
-    return _computed(value.sqrt, _result_scale(SIGNIFICANT_DIGITS - 2 * _leading(value)[0] - 1, value))
+    return _computed(
+        value.sqrt, _result_scale(SIGNIFICANT_DIGITS - 2 * _leading(value)[0] - 1, value), whole_digits(value)
+    )
 
 
 def exponential(value: Decimal) -> Decimal:
     if not value.is_finite():
         return value.exp(EXACT)
-    size = max(-2_000, min(float(value) / math.log(10), 2_000))
-    return _computed(value.exp, _result_scale(SIGNIFICANT_DIGITS - int(size), value))
+    return _power_of_size(value.exp, float(value) / math.log(10), value)
 
 
 def _logarithm_size(value: Decimal) -> int:
@@ -198,12 +210,20 @@ def _logarithm_size(value: Decimal) -> int:
         return 0
     if Decimal("0.9") <= value <= Decimal("1.1"):
         return subtract(value, ONE).adjusted()
-    return int(math.log10(abs(value.ln(Context(prec=20)))))
+    return int(math.log10(abs(_size(value) * math.log(10))))
+
+
+def _ln(value: Decimal, context: Context) -> Decimal:
+    """Decimal's own is slow. One step of Newton's method gives twice a float's digits, which is usually enough."""
+    if context.prec > 32 or not 1e-9 < value < 1e18 or 0.5 < value < 2:
+        return value.ln(context)
+    guess = Decimal(math.log(value))
+    return context.add(guess, context.fma(value, guess.copy_negate().exp(context), -1))
 
 
 def natural_logarithm(value: Decimal) -> Decimal:
     digits = _result_scale(SIGNIFICANT_DIGITS - _logarithm_size(value), value)
-    return _computed(value.ln, digits) if value.is_finite() else value
+    return _computed(partial(_ln, value), digits, 6) if value.is_finite() else value
 
 
 def logarithm(base: Decimal, value: Decimal) -> Decimal:
@@ -213,7 +233,9 @@ def logarithm(base: Decimal, value: Decimal) -> Decimal:
     if base.is_infinite() or value.is_infinite():
         return value if base.is_finite() else ZERO if value.is_finite() else NAN
     _check_divisor(value, subtract(base, ONE))
-    return _computed(lambda context: context.divide(value.ln(context), base.ln(context)), digits)
+    return _computed(
+        lambda context: context.divide(_ln(value, context), _ln(base, context)), digits, 8 - _logarithm_size(base)
+    )
 
 
 def power(base: Decimal, exponent: Decimal) -> Decimal:
@@ -227,9 +249,10 @@ def power(base: Decimal, exponent: Decimal) -> Decimal:
         return Decimal(math.pow(float(base), float(exponent)))
     if not base:
         return rounded(ZERO if exponent else ONE, _result_scale(SIGNIFICANT_DIGITS, base, exponent))
-    size = max(-2_000, min(float(base.copy_abs().log10(Context(prec=20))) * float(exponent), 2_000))
-    digits = _result_scale(SIGNIFICANT_DIGITS - int(size), base, exponent)
-    return _computed(lambda context: context.power(base, exponent), digits)
+    size = math.log1p(abs(base) - 1) / math.log(10) if not base.adjusted() else _size(base)
+    return _power_of_size(
+        lambda context: context.power(base, exponent), size and size * float(exponent), base, exponent
+    )
 
 
 def spread(count: int, total: Decimal, squares: Decimal, is_sample: bool, is_root: bool) -> Decimal | None:
@@ -242,7 +265,7 @@ def spread(count: int, total: Decimal, squares: Decimal, is_sample: bool, is_roo
     if excess <= 0:
         return ZERO
     variance = divide(excess, Decimal(count * (count - is_sample)))
-    return _computed(variance.sqrt, scale(variance)) if is_root else variance
+    return _computed(variance.sqrt, scale(variance), whole_digits(variance)) if is_root else variance
 
 
 def bucket(value: Decimal, low: Decimal, high: Decimal, count: int) -> int:

@@ -35,6 +35,15 @@ def integer_of(value: Decimal, bits: int) -> int:
     return within(int(numerics.rounded(value)), bits)
 
 
+def from_bits(text: str, length: int, bits: int) -> int:
+    """Text that is cast to bit(length), and then to an integer of this many bits."""
+    if not (found := re.fullmatch("[xX]([0-9a-fA-F]*)|[bB]?([01]*)", text)):
+        raise invalid("bit", text)
+    digits = found[2] if found[1] is None else "".join(f"{int(digit, 16):04b}" for digit in found[1])
+    number = int(digits[:length].ljust(length, "0"), 2)
+    return number - (number >> bits - 1 << bits)
+
+
 def parse_float(text: str, bits: int) -> float:
     found = _FLOAT.fullmatch(text.strip(SPACES))
     if not found:
@@ -50,7 +59,12 @@ def float_text(value: float, bits: int) -> str:
     """The shortest digits that read back as the same float."""
     if not math.isfinite(value):
         return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
-    digits = np.format_float_scientific(np.float32(value) if bits == 32 else value, trim="-")
+    number = np.float32(value) if bits == 32 else value
+    digits = np.format_float_scientific(number, trim="-")
+    if (exponent := math.frexp(value)[1] - (24 if bits == 32 else 53)) > 0:
+        # PostgreSQL never takes digits that lie half way to the next float.
+        while abs(int(Decimal(digits)) - int(value)) >= 2 ** (exponent - 1):
+            digits = np.format_float_scientific(number, len(Decimal(digits).as_tuple().digits), unique=False)
     is_plain = -4 <= int(digits.partition("e")[2]) < (6 if bits == 32 else 15)
     return f"{Decimal(digits):f}" if is_plain else digits
 

@@ -145,4 +145,5 @@ def query_error(error: psycopg.Error) -> CarbonError:
     if state[:2] in ("42", "0A", "55", "25") or state == "22012":
         return OriginError(f"The origin rejected the query: {said}.", error.diag.message_hint or "")
     # Data errors and those that functions raise can quote a row's values.
-    return OriginError(f"The origin failed while reading rows (SQLSTATE {state}).", detail=f"It said: {said}.")
+    kind = re.sub("(?<=.)(?=[A-Z])", " ", type(error).__name__).lower()
+    return OriginError(f"The origin failed while reading rows: {kind} (SQLSTATE {state}).", detail=f"It said: {said}.")

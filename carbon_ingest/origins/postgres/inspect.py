@@ -66,6 +66,7 @@ _COLUMNS = SQL("""
            format_type(a.atttypid, a.atttypmod) AS declared, col_description(a.attrelid, a.attnum) AS comment,
            has_column_privilege(a.attrelid, a.attnum, 'SELECT') AS readable,
            EXISTS (SELECT FROM pg_collation WHERE oid = a.attcollation AND NOT collisdeterministic) AS loose,
+           (SELECT oid FROM pg_collation WHERE oid = a.attcollation AND collprovider <> 'd') AS own_collation,
            (SELECT pg_get_expr(adbin, adrelid) FROM pg_attrdef
             WHERE adrelid = a.attrelid AND adnum = a.attnum) AS given,
            (SELECT bool_and(s.seqcache = 1 AND s.seqincrement > 0 AND NOT s.seqcycle)
@@ -219,6 +220,7 @@ def describe(connection: OriginConnection, schema: str, name: str, *, with_timel
         value_sources=sources | ({"money": digest(money.locale)} if money else {}),
         alterable_types=tuple(oid for oid, kind in types.items() if kind.typtype in "ec"),
         loose_columns=_loose_columns(attributes, types),
+        collations={attribute.attname: attribute.own_collation for attribute in attributes if attribute.own_collation},
         needs_login_settings=as_login,
         settings=settings,
         range_scans=facts.version >= 140000,

@@ -56,6 +56,8 @@ class Relation(SourceTable):
     """What every transaction that reads it must set."""
     range_scans: bool = True
     """The server can scan a range of pages without scanning the rest. PostgreSQL 13 cannot."""
+    collations: dict[str, int] = Field(default_factory=dict)
+    """Of the columns that do not have the database's."""
     money_scale: int = 2
 
     @property

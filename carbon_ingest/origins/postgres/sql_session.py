@@ -36,12 +36,19 @@ _PRESENTED = {"numeric": "{}", "money": "{}::numeric", "oid": "{}::int8", "unche
 class PostgresSqlSession(SqlSession):
     def __init__(self, connection: OriginConnection, batch_bytes: int) -> None:
         self._connection, self._batch_bytes = connection, batch_bytes
+        self._collation: int | None = None
+        """The one collation, besides the database's, that columns may keep. Two could not be compared with each other."""
 
     def describe(self, schema: str, name: str) -> Relation:
         return identity.identified(self._connection, inspect.describe(self._connection, schema, name))
 
     def table_sql(self, table: SourceTable, columns: Sequence[Column], predicate: Predicate | None) -> str:
-        return _table_sql(as_relation(table), columns, predicate)
+        relation = as_relation(table)
+        own = {
+            column.name: relation.collations[column.name] for column in columns if column.name in relation.collations
+        }
+        self._collation = self._collation or next(iter(own.values()), None)
+        return _table_sql(relation, columns, predicate, {name for name in own if own[name] != self._collation})
 
     def rows(self, query: str, table: SourceTable, columns: Sequence[Column]) -> Iterator[pa.Table]:
         yield from _rows(self._connection, query, columns, self._batch_bytes)
@@ -51,7 +58,7 @@ class PostgresSqlSession(SqlSession):
         return measure_numerics(self._connection, Scan.of(request), self._batch_bytes)
 
 
-def _table_sql(relation: Relation, columns: Sequence[Column], predicate: Predicate | None) -> str:
+def _table_sql(relation: Relation, columns: Sequence[Column], predicate: Predicate | None, uncollated: set[str]) -> str:
     """A subquery that PostgreSQL flattens away. A type that is the origin's own, such as an enum, is text in it."""
     values = []
     for column in columns:
@@ -66,7 +73,8 @@ def _table_sql(relation: Relation, columns: Sequence[Column], predicate: Predica
             if template
             else types.value_sql(column)
         )
-        collation = sql.SQL(' COLLATE "default"' if column.origin.loosely_equal and column.type == "string" else "")
+        is_reset = column.type == "string" and (column.origin.loosely_equal or column.name in uncollated)
+        collation = sql.SQL(' COLLATE "default"' if is_reset else "")
         values.append(sql.SQL("({}){} AS {}").format(value, collation, name))
     return Scan(relation, (), predicate, guards_name=False).select(joined(values)).as_string()
 
