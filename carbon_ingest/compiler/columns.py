@@ -97,8 +97,9 @@ def origin_name(name: str) -> str:
 
 def value_of(table: int, position: int, column: Column) -> Expr:
     kind, used = type_of(column), TableColumn(table, column.name)
-    stored = Expr(warehouse_name(table, position), f"t{table}.{origin_name(column.name)}", frozenset([used]), type=kind)
-    return replace(typed(kind, paired(_loaded(stored), stored)), column=used)
+    names = warehouse_name(table, position), f"t{table}.{origin_name(column.name)}"
+    stored = Expr(*names, frozenset([used]), type=kind, column=used)
+    return replace(stored, warehouse=_loaded(stored).warehouse)
 
 
 def column_of(name: str, kind: Type) -> Column:

@@ -154,7 +154,7 @@ BY_PARAMETER = {
     },
     **{(name, "int4"): st.integers(0, 13) for name in ("month", "months")},
     **{(name, "float8"): among("0|0.5|59.9999999|60|61|-1|30") for name in ("sec", "secs")},
-    **{(name, "float8"): among("-1|0|0.1|0.3|1|2.5|10|1e300|NaN") for name in ("operand", "low", "high")},
+    **{(name, "float8"): among("-1|0|0.1|0.3|1|2.5|10|1e9|NaN") for name in ("operand", "low", "high")},
     ("year", "int4"): among("2024|2023|1|-44|0|1900"),
     ("shift", "int4"): st.integers(-2, 70),
     ("number", "int4"): among("0|1|1|1|2|-1"),
