@@ -77,7 +77,7 @@ def _in_select_list(scope: Scope, call: Call) -> Expr:
 
 
 def _natural_order(scope: Scope, name: str) -> Sql:
-    """The rows of one function keep their order in an array or a string that is made of them."""
+    """The rows of one function, or of a sorted subquery, keep their order in an array or a string that is made of them."""
     place = scope.sources[0].place if len(scope.sources) == 1 and name in _KEEP_ORDER else None
     return sql(t" ORDER BY {place}") if place else NOTHING
 

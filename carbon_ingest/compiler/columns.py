@@ -37,14 +37,13 @@ _BY_ICEBERG = {stored: name for name, stored in _ICEBERG.items()} | {"string": "
 _ALIASES = {"name": "text", "char": "text", "oid": "int8"}
 _LENGTH_OFFSETS = {"varchar": 4, "bpchar": 4, "time": 0, "timestamp": 0, "timestamptz": 0}
 _ISO_INTERVAL = r"^P(?:(-?\d+)Y)?(?:(-?\d+)M)?(?:(-?\d+)D)?T?(?:(-?\d+)H)?(?:(-?\d+)M)?(?:(-?[\d.]+)S)?$"
-# Only an infinite interval has no P, and its cast fails. Calling error() would keep DuckDB from computing this only once.
 _FROM_ISO = f"""CASE WHEN $0 LIKE 'P%' THEN list_transform(
         [regexp_extract($0, '{_ISO_INTERVAL}', ['years', 'months', 'days', 'hours', 'minutes', 'seconds'])],
         lambda iso: to_years(coalesce(TRY_CAST(iso.years AS INTEGER), 0)) + to_months(coalesce(TRY_CAST(iso.months AS INTEGER), 0))
             + to_days(coalesce(TRY_CAST(iso.days AS INTEGER), 0)) + to_hours(coalesce(TRY_CAST(iso.hours AS BIGINT), 0))
             + to_minutes(coalesce(TRY_CAST(iso.minutes AS BIGINT), 0))
             + to_microseconds(CAST(coalesce(TRY_CAST(iso.seconds AS DECIMAL(8,6)), 0) * 1000000 AS BIGINT)))[1]
-    WHEN $0 IS NOT NULL THEN CAST($0 AS INTERVAL) END"""
+    WHEN $0 IS NOT NULL THEN {fail("an infinite interval is not supported")} END"""
 
 
 def _element_type(column: Column) -> Type:

@@ -114,8 +114,11 @@ def text_literal(text: str) -> str:
 
 
 def fail(cause: str) -> str:
-    """DuckDB's SQL for ending the query with this message."""
-    return f"error({text_literal(FAILURE_MARK + cause)})"
+    """DuckDB's SQL for ending the query with this message: a cast that cannot succeed.
+
+    Its own error() is volatile, which stops the optimizer from moving filters and can turn a join into a cross product.
+    """
+    return f"(CASE WHEN CAST({text_literal(FAILURE_MARK + cause)} AS BOOLEAN) THEN NULL END)"
 
 
 def _variable() -> str:

@@ -91,7 +91,7 @@ def _offset(scope: Scope, node: Node, mode: str, order: list[Expr]) -> Expr:
 
 
 def window_of(scope: Scope, written: Fields, named: Mapping[str, Fields], placed: Callable[[Expr], Sql]) -> Sql:
-    """DuckDB takes no key that can fail in a window, so `placed` computes each one in an earlier step."""
+    """DuckDB takes no random key in a window, so `placed` computes each one in an earlier step."""
     window = _resolved(written, named)
     keys = [placed(key_of(scope.bind(node), is_ordered=False)) for node in window.get("partitionClause", ())]
     order, options = sorted_values(scope, window.get("orderClause", [])), window["frameOptions"]

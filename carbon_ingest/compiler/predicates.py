@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from carbon_ingest.compiler import casts, common_types, comparisons, resolution, types
 from carbon_ingest.compiler.comparisons import NOT_DISTINCT, all_of, any_of, compare, key_of
@@ -10,9 +11,11 @@ from carbon_ingest.compiler.fragments import (
     Expr,
     Fact,
     Sql,
+    fail,
     fields_of,
     filled,
     for_each,
+    naming,
     outside_lambdas,
     paired,
     record,
@@ -24,6 +27,7 @@ from carbon_ingest.compiler.nodes import Fields, Node, is_star, items, without_p
 from carbon_ingest.compiler.refusals import failed
 from carbon_ingest.compiler.scopes import Scope, Use, outputs
 from carbon_ingest.compiler.types import BOOL
+from carbon_ingest.model.engine import MORE_THAN_ONE_ROW
 
 _LONGEST_EXPANDED = 32
 
@@ -224,4 +228,15 @@ def _subquery(scope: Scope, fields: Fields, needs_null: bool) -> Expr:
     column = casts.known(relation.columns[0][1]).type
     if kind == "ARRAY_SUBLINK":
         return typed(types.array_of(column), t"(ARRAY({relation.sql}))", Fact.SUBQUERY)
-    return typed(column, t"({relation.sql})", Fact.SUBQUERY)
+    made = typed(column, t"({relation.sql})", Fact.SUBQUERY)
+    if not scope.may_be_skipped:
+        return made
+    # DuckDB would fail on a second row even where the subquery's value is not used.
+    source, ((_, value),) = outputs(scope.compilation, relation)
+    counted = typed(
+        column, t"(SELECT struct_pack(size := count(*), one := any_value({value})) FROM {source})", Fact.SUBQUERY
+    )
+    template = (
+        f"CASE WHEN struct_extract($0, 'size') > 1 THEN {fail(MORE_THAN_ONE_ROW)} ELSE struct_extract($0, 'one') END"
+    )
+    return typed(column, paired(naming([counted], {0}, partial(filled, column, template)), made))

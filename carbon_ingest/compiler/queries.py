@@ -126,7 +126,13 @@ def with_clause(scope: Scope, written: Fields | None) -> tuple[Scope, Sql]:
         relation = _recursive(scope, cte, name) if uses_itself else scope.subquery(cte["ctequery"])
         columns = ", ".join(f"c{index}" for index in range(len(relation.columns)))
         definitions.append(sql(t"{name} ({columns}) AS ({relation.sql})"))
-        scope = replace(scope, ctes={**scope.ctes, cte["ctename"]: _named(cte, relation.columns, name)})
+        scope = replace(
+            scope,
+            ctes={
+                **scope.ctes,
+                cte["ctename"]: replace(_named(cte, relation.columns, name), is_sorted=relation.is_sorted),
+            },
+        )
         is_recursive |= uses_itself
     return scope, sql(t"WITH {'RECURSIVE ' * is_recursive}{definitions} ") if definitions else NOTHING
 
@@ -154,4 +160,4 @@ def query(outer: Scope, fields: Fields) -> Relation:
         for fact in text.facts
         if fact not in _OWN_FACTS and not (isinstance(fact, Use) and fact.select == scope.select)
     )
-    return Relation(replace(text, facts=frozenset(facts)), relation.columns)
+    return Relation(replace(text, facts=frozenset(facts)), relation.columns, "sortClause" in fields)

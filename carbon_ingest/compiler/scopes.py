@@ -42,6 +42,7 @@ class Relation:
 
     sql: Sql
     columns: Sequence[Named]
+    is_sorted: bool = False
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ class Source:
     is_nullable: bool = False
     """An outer join can give it a row of NULLs."""
     place: Sql | None = None
-    """For a function: the number of each of its rows."""
+    """For a function or a sorted query: the number of each of its rows."""
     is_scalar: bool = False
     """For a function of one column, which its alias then stands for."""
 
@@ -119,6 +120,8 @@ class Scope:
     """Set where functions may return sets: what `staged` has collected."""
     guards: tuple[Expr, ...] = ()
     """Conditions under which PostgreSQL would not compute this place at all. DuckDB may, and must not fail there."""
+    may_be_skipped: bool = False
+    """True under any such condition, even one that is too costly to be among the guards."""
 
     @property
     def is_exact(self) -> bool:
@@ -137,7 +140,9 @@ class Scope:
     def unless(self, *skips: Expr) -> Scope:
         """For a place that is skipped where one of these is true."""
         usable = [s for s in skips if len(s.warehouse) < _LONGEST_GUARD and not s.facts & _NOT_REPEATABLE]
-        return replace(self, guards=(*self.guards, *usable)[-_MOST_GUARDS:])
+        return replace(
+            self, guards=(*self.guards, *usable)[-_MOST_GUARDS:], may_be_skipped=self.may_be_skipped or bool(skips)
+        )
 
     def guarded(self, value: Expr, *, by_any: bool = False) -> Expr:
         """NULL where its place is skipped. So that joins keep their plans, only guards on the value's own tables count."""

@@ -3,12 +3,11 @@
 import re
 
 from carbon_ingest.errors import CarbonError, RefusedError, UnrepresentableError, UsageError
-from carbon_ingest.model.engine import FAILURE_MARK, TOO_LARGE
+from carbon_ingest.model.engine import FAILURE_MARK, MORE_THAN_ONE_ROW, TOO_LARGE
 
 _CAUSES = {
     r"Division by zero|Modulo by zero": "division by zero",
-    r"More than one row returned": "a subquery that stands for a value gave more than one row",
-    r"infinity' to INTERVAL": "an infinite interval is not supported",
+    r"More than one row returned": MORE_THAN_ONE_ROW,
     r"Like pattern must not end": "a LIKE pattern ends in its escape character",
     r"LIMIT/OFFSET cannot be negative": "LIMIT or OFFSET is negative",
     r"Overflow .*INT16|destination type INT16": "smallint out of range",
@@ -24,14 +23,18 @@ _CAUSES = {
 
 def query_error(error: Exception) -> CarbonError:
     kind, _, said = str(error).partition("\n")[0].rstrip(".").partition(" Error: ")
-    if said.removeprefix(FAILURE_MARK) == TOO_LARGE or re.match(
-        r"(Overflow|Could not cast|Could not convert string|Casting value).*(DECIMAL|HUGEINT|INT128)", said
+    ours = re.match(f"Could not convert string '{FAILURE_MARK}(.*)' to BOOL", said)
+    if (ours and ours[1] == TOO_LARGE) or (
+        not ours
+        and re.match(
+            r"(Overflow|Could not cast|Could not convert string|Casting value).*(DECIMAL|HUGEINT|INT128)", said
+        )
     ):
         return UnrepresentableError(
             f"The query failed: {TOO_LARGE}.", "Round it, or cast it to numeric(p, s) or to text."
         )
-    if said.startswith(FAILURE_MARK):
-        return RefusedError(f"The query failed: {said.removeprefix(FAILURE_MARK)}.")
+    if ours:
+        return RefusedError(f"The query failed: {ours[1]}.")
     if "expression depth" in said.lower():
         return UsageError("The query nests too deeply.", "Simplify it.")
     if kind.endswith(("Binder", "Not implemented", "Parser")):

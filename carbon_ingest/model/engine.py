@@ -7,6 +7,7 @@ from typing import Any
 FAILURE_MARK = "carbon: "
 """Starts the message of an error that our own SQL raises. Such a message has no row's values in it."""
 
+MORE_THAN_ONE_ROW = "a subquery that stands for a value gave more than one row"
 TOO_LARGE = "a numeric does not fit its 38 digits"
 
 

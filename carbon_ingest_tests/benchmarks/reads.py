@@ -18,6 +18,10 @@ from carbon_ingest_tests.support import tpch
 from carbon_ingest_tests.support.processes import carbon_serve
 from carbon_ingest_tests.support.shop import CARBON
 
+EXPRESSIONS = (
+    *("price / units", "wait", "doc -> 'o' ->> 'c'", "regexp_replace(name, '[0-9]+', '', 'g')", "ln(price::float8)"),
+    *("masklen(ip)", "sqrt(price)", "ln(price)", "to_char(price, 'FM9,999,990.00')"),
+)
 RELEASE = "29b4967"
 QUERIES = {
     "TPC-H 1": """SELECT l_returnflag, l_linestatus, sum(l_quantity), sum(l_extendedprice * (1 - l_discount)), count(*)
@@ -165,4 +169,15 @@ def tpc_h(rig):
     rig.server.execute("DROP SCHEMA tpch CASCADE")
 
 
-SECTIONS = (items, exports, queries, tpc_h)
+def functions(rig):
+    rig.server.execute("""CREATE TABLE mixed AS SELECT i AS id, (i * 1.37)::numeric(12, 2) AS price, 1 + i % 977 AS units,
+        'user ' || md5(i::text) AS name, i * interval '3.7 s' AS wait, '10.0.0.0'::inet + i AS ip,
+        jsonb_build_object('a', i, 'o', jsonb_build_object('c', 'x' || i % 10)) AS doc FROM generate_series(1, 1000000) i""")
+    with carbon_ingest.connect() as client:
+        client.sql(copy_of("mixed"))
+        for expression in EXPRESSIONS:
+            query = f"SELECT max({expression}) FROM mixed"
+            report(expression, best(partial(client.sql, query), 2), min(rig.psql(query) for _ in range(2)), "psql")
+
+
+SECTIONS = (items, exports, queries, functions, tpc_h)

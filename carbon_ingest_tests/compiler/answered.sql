@@ -150,3 +150,5 @@ SELECT p.id, json_agg(s ORDER BY s.id), count(s.*), bool_and(s IS NULL) FROM @pe
 SELECT ('x' || md5(name))::bit(64)::bigint, ('x' || md5(name))::bit(32)::int, ('x' || left(md5(name), 7))::bit(28)::int, split_part(email, '@', 2) FROM @people ORDER BY id
 SELECT substring('foobar' SIMILAR '%#"o_b#"%' ESCAPE '#'), substring('foobar' FROM '#"o_b#"%' FOR '#'), 1e23::float8::text, 3e10::real::text, 1e300::float8::text
 SELECT * FROM ROWS FROM (generate_series(1, 3), unnest(ARRAY['a'])) ORDER BY 1
+SELECT CASE WHEN (SELECT count(*) FROM @people WHERE boss = p.id) < 2 THEN (SELECT name FROM @people WHERE boss = p.id) END, coalesce(id, (SELECT id FROM @sales)) FROM @people p ORDER BY id
+SELECT md5(string_agg(i::text, ',')), (array_agg(i))[1] FROM (SELECT i FROM generate_series(1, 400000) i ORDER BY md5(i::text)) s

@@ -59,3 +59,4 @@ SELECT 1 FROM @people a JOIN @people b USING (id, id) => is repeated
 !SELECT DISTINCT ON (id) id, unnest(scores) FROM @people ORDER BY id => DISTINCT ON beside
 !SELECT (SELECT now() + a.away) FROM (SELECT away FROM @people) a => computed interval of an outer query
 !SELECT upper(n) FROM (SELECT name COLLATE "C" AS n FROM @people) t => COLLATE "C" with upper
+SELECT coalesce(boss, (SELECT id FROM @sales)) FROM @people => more than one row

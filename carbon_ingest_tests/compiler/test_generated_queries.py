@@ -45,10 +45,9 @@ _SHAPES = (
 
 class Composer:
     def __init__(self, sampled, chance):
-        self.sampled, self.chance = sampled, chance
+        self.sampled, self.chance, self.calls = sampled, chance, []
 
     def leaf(self, column, *, is_constant=False):
-        # PostgreSQL would fold a call on a NULL constant, and never compute its other arguments.
         rows = [row for row, value in enumerate(self.sampled.values[column][1]) if value not in (None, "moon", "Mars")]
         return self.sampled.literal(column, self.chance.choice(rows)) if is_constant else column
 
@@ -77,7 +76,8 @@ class Composer:
         if kind == "text" and roll < 0.25:
             return f"({self.of(pick(['int4', 'date', 'timestamptz', 'interval', 'float8', 'jsonb']), depth - 1)})::text"
         if roll < 0.8 and functions:
-            return self.call(pick(functions), depth - 1)
+            self.calls.append(self.call(pick(functions), depth - 1))
+            return self.calls[-1]
         first, second = self.of(kind, depth - 1), self.of(kind, depth - 1)
         return pick(
             [f"coalesce({first}, {second})", f"CASE WHEN {self.of('bool', depth - 1)} THEN {first} ELSE {second} END"]
@@ -91,8 +91,8 @@ def test_composed_queries(sampled, shape, request):
         composer = Composer(sampled, chance := random.Random(f"{sampled.seed} {shape} {number}"))
         parts = {name: composer.of(chance.choice(_SORTABLE), 3) for name in ("value", "other")}
         parts["condition"] = composer.of("bool", 3)
-        # Which rows fail is found first, since neither engine promises what it computes for a row that it then drops.
-        each = f"SELECT {', '.join(parts.values())} FROM @v WHERE id = "
+        # Rows on which any part fails are left out, since neither engine promises which parts it computes.
+        each = f"SELECT {', '.join([*parts.values(), *composer.calls])} FROM @v WHERE id = "
         keys = [key for key in range(ROWS) if not isinstance(reference.theirs(f"{each}{key}"), Exception)]
         if keys:
             query = _SHAPES[shape].format(**parts).replace("$keys", ", ".join(map(str, keys)))
