@@ -125,12 +125,13 @@ def with_clause(scope: Scope, written: Fields | None) -> tuple[Scope, Sql]:
         )
         relation = _recursive(scope, cte, name) if uses_itself else scope.subquery(cte["ctequery"])
         columns = ", ".join(f"c{index}" for index in range(len(relation.columns)))
-        definitions.append(sql(t"{name} ({columns}) AS ({relation.sql})"))
+        definitions.append(sql(t"{name} ({columns}) AS ({relation.numbered or relation.sql})"))
+        named = _named(cte, relation.columns, name)
         scope = replace(
             scope,
             ctes={
                 **scope.ctes,
-                cte["ctename"]: replace(_named(cte, relation.columns, name), is_sorted=relation.is_sorted),
+                cte["ctename"]: replace(named, numbered=relation.numbered and named.sql),
             },
         )
         is_recursive |= uses_itself
@@ -154,10 +155,10 @@ def query(outer: Scope, fields: Fields) -> Relation:
         relation = _sorted_by_outputs(scope, (_combined if "larg" in fields else _values)(scope, fields), fields)
     else:
         relation = selects.select(scope, fields)
-    text = sql(t"{ctes}{relation.sql}")
-    facts = (
-        fact
-        for fact in text.facts
-        if fact not in _OWN_FACTS and not (isinstance(fact, Use) and fact.select == scope.select)
-    )
-    return Relation(replace(text, facts=frozenset(facts)), relation.columns, "sortClause" in fields)
+
+    def whole(body: Sql) -> Sql:
+        text = sql(t"{ctes}{body}")
+        own = {*_OWN_FACTS, *(use for use in text.each(Use) if use.select == scope.select)}
+        return replace(text, facts=text.facts - own)
+
+    return Relation(whole(relation.sql), relation.columns, relation.numbered and whole(relation.numbered))

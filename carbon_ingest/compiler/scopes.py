@@ -7,7 +7,7 @@ from itertools import count
 from carbon_ingest.compiler.fragments import Expr, Fact, Sql, TableColumn, joined, paired, record, sql, typed
 from carbon_ingest.compiler.nodes import Fields, Node
 from carbon_ingest.compiler.refusals import failed, nearest, unsupported
-from carbon_ingest.compiler.types import BOOL, Type
+from carbon_ingest.compiler.types import BOOL, INT8, Type
 from carbon_ingest.errors import NotFoundError
 from carbon_ingest.model.names import quote
 from carbon_ingest.model.relation import ROW_ID, Column
@@ -42,7 +42,8 @@ class Relation:
 
     sql: Sql
     columns: Sequence[Named]
-    is_sorted: bool = False
+    numbered: Sql | None = None
+    """If it is sorted: the same query, for which DuckDB gives each row's number as one more column."""
 
 
 @dataclass(frozen=True)
@@ -237,23 +238,20 @@ def _correlated(value: Expr) -> Expr:
     return value
 
 
-def outputs(compilation: Compilation, relation: Relation) -> tuple[Sql, list[Named]]:
-    """The query as an item of a FROM, and its columns there. No two columns in a statement have the same name."""
+def outputs(compilation: Compilation, relation: Relation, *, has_number: bool = False) -> tuple[Sql, list[Named]]:
+    """The query as an item of a FROM, and its columns there. No two columns in a statement have the same name.
+
+    With `has_number`, its SQL is a `Relation.numbered`, and that number is the last column.
+    """
     alias = f"r{next(compilation.numbers)}"
-    columns = [
-        (
-            name,
-            value
-            if value.type.name == "unknown"
-            else Expr(
-                f"{alias}_{index}",
-                f"{alias}_{index}",
-                value.facts & {Fact.ASCII_LETTERS},
-                type=value.type,
-                column=value.column,
-            ),
-        )
-        for index, (name, value) in enumerate(relation.columns)
-    ]
-    names = ", ".join(f"{alias}_{index}" for index in range(len(columns)))
-    return typed(Type("record"), t"({relation.sql}) AS {alias} ({names})"), columns
+    described = [*relation.columns, *([("", Expr("", "", type=INT8))] if has_number else ())]
+    names = [f"{alias}_{index}" for index in range(len(described))]
+
+    def named(name: str, value: Expr) -> Expr:
+        if value.type.name == "unknown":
+            return value
+        return Expr(name, name, value.facts & {Fact.ASCII_LETTERS}, type=value.type, column=value.column)
+
+    listed = Sql(", ".join(names), ", ".join(names[: len(relation.columns)]))
+    columns = [(called, named(name, value)) for name, (called, value) in zip(names, described, strict=True)]
+    return sql(t"({relation.sql}) AS {alias} ({listed})"), columns

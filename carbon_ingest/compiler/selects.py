@@ -38,8 +38,12 @@ def output_index(node: Node, columns: Sequence[Named], construct: str) -> int | 
 
 
 def _bound_target(scope: Scope, target: Fields) -> list[Named]:
-    columns = expanded(scope, target["val"])
-    return [(output_name(target), scope.bind(target["val"]))] if columns is None else columns
+    if (columns := expanded(scope, target["val"])) is not None:
+        return columns
+    name, value = output_name(target), scope.bind(target["val"])
+    if name == "*" and "name" not in target and "SubLink" in target["val"]:
+        name = scope.subquery(target["val"]["SubLink"]["subselect"]).columns[0][0]
+    return [(name, value)]
 
 
 def _grouping_sets(
@@ -109,8 +113,13 @@ def finished(
     start = sql(t"SELECT {unique}{select_list(values[:shown])} FROM {source}")
     skip = clause("OFFSET", [offset] if offset else [])
     if fields.get("limitOption") != "LIMIT_OPTION_WITH_TIES":
+        end = sql(t"{order}{clause('LIMIT', [limit] if limit else [])}{skip}")
+        text = sql(t"{start}{end}")
+        numbered = paired(
+            t"SELECT {unique}{select_list(values[:shown])}, row_number() OVER ({order}) FROM {source}{end}", text
+        )
         return Relation(
-            sql(t"{start}{order}{clause('LIMIT', [limit] if limit else [])}{skip}"), relation.columns[:shown]
+            text, relation.columns[:shown], numbered if sorted_by and Fact.VOLATILE not in order.facts else None
         )
     if distinct_on or limit is None:
         raise unsupported("WITH TIES with DISTINCT ON, or with a count of NULL,")

@@ -66,14 +66,11 @@ def _of_query(scope: Scope, relation: Relation, alias: Fields | None, name: str 
     texts = [
         (called, typed(TEXT, value) if value.type.name == "unknown" else value) for called, value in relation.columns
     ]
-    text, listed = outputs(scope.compilation, replace(relation, columns=texts))
-    if not relation.is_sorted:
-        return _source(scope, text, listed, alias, name)
-    place = sql(t"place_{next(scope.compilation.numbers)}")
-    found = _source(
-        scope, paired(t"(SELECT *, row_number() OVER () AS {place} FROM {text})", text), listed, alias, name
-    )
-    return replace(found, sources=[replace(found.sources[0], place=place)])
+    if not relation.numbered:
+        return _source(scope, *outputs(scope.compilation, replace(relation, columns=texts)), alias, name)
+    text, listed = outputs(scope.compilation, Relation(relation.numbered, texts), has_number=True)
+    found = _source(scope, text, listed[:-1], alias, name)
+    return replace(found, sources=[replace(found.sources[0], place=listed[-1][1])])
 
 
 def table(scope: Scope, fields: Fields) -> From:

@@ -169,11 +169,12 @@ class OriginInput:
                     f"{item.table} cannot be read at its origin, where the column {quote(old.name)} has changed.",
                     f"Run: REFRESH TABLE {item.table}",
                 )
-        self.columns, self.key, self.predicate = (
-            list(shape.stored_columns),
-            shape.key,
-            item.definition.selection.predicate,
-        )
+        # An enum may have gained labels since the last refresh.
+        self.columns = [
+            column.but(origin=column.origin.but(labels=now[column.name].labels)) if column.origin.fixed_size else column
+            for column in shape.stored_columns
+        ]
+        self.key, self.predicate = shape.key, item.definition.selection.predicate
 
     @property
     def accepts_row_security(self) -> bool:

@@ -152,3 +152,6 @@ SELECT substring('foobar' SIMILAR '%#"o_b#"%' ESCAPE '#'), substring('foobar' FR
 SELECT * FROM ROWS FROM (generate_series(1, 3), unnest(ARRAY['a'])) ORDER BY 1
 SELECT CASE WHEN (SELECT count(*) FROM @people WHERE boss = p.id) < 2 THEN (SELECT name FROM @people WHERE boss = p.id) END, coalesce(id, (SELECT id FROM @sales)) FROM @people p ORDER BY id
 SELECT md5(string_agg(i::text, ',')), (array_agg(i))[1] FROM (SELECT i FROM generate_series(1, 400000) i ORDER BY md5(i::text)) s
+SELECT (SELECT json_agg(s) FROM (SELECT id FROM @sales WHERE person = p.id ORDER BY amount DESC, id LIMIT 4) s) FROM @people p ORDER BY id
+WITH s AS (SELECT name FROM @people ORDER BY pay, id) SELECT string_agg(name, ''), (SELECT count(*) FROM s a, s b), (SELECT * FROM s LIMIT 1) FROM s
+SELECT date_part('milliseconds', timestamp '1920-11-22 21:37:02.065269'), date_part('epoch', interval '-16 mons -16 days -0.000016 s')

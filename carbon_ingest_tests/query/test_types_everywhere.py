@@ -90,6 +90,8 @@ def test_assignments_are_postgresqls(people):
 def test_an_enums_order_follows_the_origin(people):
     people.origin("ALTER TYPE level ADD VALUE 'fair' BEFORE 'medium'")
     people.origin("UPDATE people SET rank = 'fair' WHERE id = 5")
+    at_origin = people.client.load("model", "people", freshness="strict")
+    assert sorted(tuples(at_origin.read(["id"], "rank < 'medium'").read_all())) == [(2,), (5,)]
     people.sql("REFRESH TABLE people")
     assert rows(people, "SELECT DISTINCT rank FROM people ORDER BY 1") == [("low",), ("fair",), ("medium",), ("high",)]
 

@@ -88,13 +88,16 @@ def date_part(unit: Expr, value: Expr) -> Expr:
     if unit.value is None:
         return constant(FLOAT8, None)
     number, scale = _field(unit.value, value)
+    # PostgreSQL adds the parts of these as doubles, in this order.
     if (value.type.name, _unit(unit.value)) == ("interval", "epoch"):
-        # PostgreSQL adds the parts as doubles, in this order.
         return filled(
             FLOAT8,
             f"CAST({MICROS_OF} AS DOUBLE) / {SECOND} + year($0) * 31557600 + month($0) * 2592000 + day($0) * 86400",
             value,
         )
+    if _unit(unit.value) in ("second", "millisecond"):
+        parts = f"{number} // {SECOND} * {SECOND // 10**scale} + CAST({number} % {SECOND} AS DOUBLE) / {10**scale}"
+        return filled(FLOAT8, parts, value)
     return filled(FLOAT8, f"CAST({number} AS DOUBLE) / {10**scale}", value)
 
 

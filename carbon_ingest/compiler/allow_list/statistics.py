@@ -118,6 +118,9 @@ def _regression(template: str, call: Aggregation, y: Expr, x: Expr) -> Expr:
     sums = [
         call.of(f"regr_{name}", FLOAT8, _squarable(y), _squarable(x)) for name in ("sxx", "syy", "sxy", "avgx", "avgy")
     ]
+    sums[2] = filled(
+        FLOAT8, "CASE WHEN isfinite($1) AND isfinite($2) THEN $0 ELSE CAST('NaN' AS DOUBLE) END", *sums[2:]
+    )
     return filled(FLOAT8, f"CASE WHEN $0 > 0 THEN {template} END", count, *sums)
 
 
