@@ -39,9 +39,9 @@ def test_each_format_with_its_manifest(shop, tmp_path, monkeypatch):
     )
     assert (tmp_path / "o.csv").read_text().splitlines() == [
         "id,'=note,n,at,tags,f,raw",
-        "00000000-0000-0000-0000-0000000000ff,'=1+1,-0.000000010000000000,12000-01-01T00:00:00+00:00,"
+        "00000000-0000-0000-0000-0000000000ff,'=1+1,-0.00000001,12000-01-01T00:00:00+00:00,"
         r'"[""a,b"", null]",-0.0,\x00',
-        ',"",0.000000000000000000,2030-01-31T12:00:00.500000+00:00,[],NaN,',
+        ',"",0,2030-01-31T12:00:00.500000+00:00,[],NaN,',
     ]
     first, second = map(json.loads, (tmp_path / "o.JSONL").read_text().splitlines())
     assert (first["=note"], first["tags"], second["id"], second["f"]) == ("=1+1", ["a,b", None], None, "NaN")

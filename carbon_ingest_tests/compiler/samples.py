@@ -4,9 +4,11 @@ import json
 import random
 from datetime import date, datetime
 from decimal import Decimal
+from unittest import mock
 
 from hypothesis import HealthCheck, Phase, given, seed, settings
 from hypothesis import strategies as st
+from hypothesis.internal.conjecture import providers
 
 
 def among(text, separator="|"):
@@ -226,7 +228,10 @@ def drawn(strategy, count, number):
     def collect(value):
         found.append(str(value))
 
-    collect()
+    # Hypothesis also draws the constants of whichever of our modules are imported, which would make a seed mean nothing.
+    with mock.patch.object(providers, "_get_local_constants", providers.Constants):
+        providers.CONSTANTS_CACHE.cache.clear()
+        collect()
     chance = random.Random(number)
     values = (found * count)[:count]
     chance.shuffle(values)

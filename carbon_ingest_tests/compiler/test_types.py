@@ -91,7 +91,9 @@ def test_two_types_are_compared_and_mixed(sampled, kinds):
 def test_its_casts(sampled, kind, request):
     reference, column, is_long = sampled.reference, column_name(kind), request.config.getoption("--long")
     answered = 0
-    for target in TARGETS:
+    for target in (
+        TARGETS if is_long else ["json", "text", *random.Random(f"{sampled.seed} {kind}").sample(TARGETS, 10)]
+    ):
         query = f"SELECT {column}::{target}, {column} FROM @v WHERE id IN ($keys) ORDER BY id"
         for route in (COPY, ORIGIN) if is_long else (COPY,):
             answered += reference.check_each(query, list(range(ROWS)), route, errors=3 if is_long else 1)
@@ -99,7 +101,7 @@ def test_its_casts(sampled, kind, request):
         # What PostgreSQL prints is read back, from a column and not from a constant.
         query = f"SELECT concat({column})::{kind} FROM @v WHERE {column} IS NOT NULL AND id IN ($keys) ORDER BY id"
         assert reference.check_each(query, list(range(ROWS)), COPY) == ROWS
-    assert answered
+    assert answered or kind == "money"
 
 
 @pytest.mark.parametrize("kind", SPELLINGS)

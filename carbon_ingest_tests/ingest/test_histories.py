@@ -5,7 +5,7 @@ from itertools import count, cycle
 
 import psycopg
 import pytest
-from hypothesis import settings
+from hypothesis import seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
@@ -163,8 +163,13 @@ def test_after_any_history_a_refresh_equals_the_origin(new_server, home, monkeyp
     with new_server(autovacuum="off") as server, Shop(server, "postgres", home) as shop:
         shop.configure(fanout_min_rows=1)
         role, seen = shop.add_login(), set()
-        run_state_machine_as_test(
-            lambda: History(shop, role, seen),
-            settings=settings(max_examples=8, stateful_step_count=25, phases=NO_SHRINKING),
-        )
-    assert seen == {"refreshed", "unchanged", "detached", "crashed", "restarted"}
+        wanted = {"refreshed", "unchanged", "detached", "crashed", "restarted"}
+        # What a seed generates changes with hypothesis, and with the constants in our source.
+        for number in range(6):
+            run_state_machine_as_test(
+                seed(number)(lambda: History(shop, role, seen)),
+                settings=settings(max_examples=4 if number else 8, stateful_step_count=25, phases=NO_SHRINKING),
+            )
+            if seen == wanted:
+                break
+    assert seen == wanted

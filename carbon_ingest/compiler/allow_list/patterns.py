@@ -97,7 +97,7 @@ ENTRIES: list[Entry] = [
     *entries("like_escape(like text, escape text) -> text", Python(patterns.like_escape)),
     *entries("similar_to_escape(like text, escape text?) -> text", Python(patterns.similar_to)),
     *entries("substring(text, pattern text) -> text", _substring),
-    *entries("substring(text, like text, escape text) -> text", Python(patterns.similar_part)),
+    *entries("substring(text, like text, escape text) -> text", Python(patterns.similar_part, takes_null=True)),
     *entries("regexp_like(text, pattern text, flags text?) -> bool", Python(patterns.is_match)),
     *entries("regexp_match(text, pattern text, flags text?) -> text[]", Python(patterns.first_groups)),
     *entries("regexp_matches(text, pattern text, flags text?) -> text[]", Python(patterns.all_groups), kind="set"),

@@ -43,6 +43,10 @@ def float_to_char(value: float, text: str, most_digits: int) -> str:
         return numeric_to_char(Decimal(value), text)
     found = _parsed(text)
     digits = min(len(found["fraction"] or ""), max(most_digits - len(f"{abs(value):.0f}"), 0))
+    if digits < len(found["fraction"] or "") and (found["last"] or found["after"]):
+        raise unsupported(
+            "to_char of a float, with more digits than it has and text after them,", "Cast it to numeric."
+        )
     return _printed(Decimal(f"{value:.{digits}f}"), found, digits)
 
 

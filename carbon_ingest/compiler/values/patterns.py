@@ -137,8 +137,10 @@ def similar_to(pattern: str, escape: str = "\\") -> str:
     return "^(?:" + "".join(special.get(token, token) for token in tokens) + ")$"
 
 
-def similar_part(text: str, pattern: str, escape: str) -> str | None:
+def similar_part(text: str | None, pattern: str | None, escape: str | None) -> str | None:
     """`substring(text SIMILAR pattern ESCAPE escape)`: the shortest first part, and then the longest second one."""
+    if pattern is None or escape is None:
+        return None
     parts, escaped = [""], like_escape(pattern, escape)
     for token in re.findall(r"\\.|.", escaped, re.DOTALL):
         parts = [*parts, ""] if token == '\\"' else [*parts[:-1], parts[-1] + token]
@@ -146,6 +148,8 @@ def similar_part(text: str, pattern: str, escape: str) -> str | None:
         raise failed("a SIMILAR pattern has more than two separators")
     parts = ["", *parts, ""] if len(parts) == 1 else [*parts, ""][:3]
     before, wanted, after = (compiled(similar_to(part)).compiled for part in parts)
+    if text is None:
+        return None
     ends = [end for end in range(len(text), -1, -1) if after.match(text[end:])]
     starts = (start for start in range(len(text) + 1) if before.match(text[:start]))
     return next(
