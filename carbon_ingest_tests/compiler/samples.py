@@ -76,7 +76,10 @@ TIMESTAMPS = among(
 INTERVALS = among(
     "0|1 day|24 hours|30 days|1 mon|-1 mon|1 year|360 days|9 days|10 days|1 mon -1 day|-1 day 01:00|0.5 sec|100 hours"
 ) | st.builds(
-    "{} mons {} days {} microseconds".format, st.integers(-30, 30), st.integers(-70, 70), st.integers(-(10**12), 10**12)
+    "{} mons {} days {:f} seconds".format,
+    st.integers(-30, 30),
+    st.integers(-70, 70),
+    st.integers(-(10**12), 10**12).map(lambda micros: Decimal(micros).scaleb(-6)),
 )
 _JSON_SCALARS = among(
     'null|true|false|0|1|1.0|10|-2.50|1e2|12345678901234567.89|123456789012345678901|""|"a"|"b"|"é\\n\\"\\u00e9"|"10"'
