@@ -7,9 +7,8 @@ from carbon_ingest.compiler.allow_list import BY_NAME
 from carbon_ingest.compiler.allow_list.aggregation import Aggregation
 from carbon_ingest.compiler.comparisons import key_of, uncollated
 from carbon_ingest.compiler.constants import constant
-from carbon_ingest.compiler.fragments import Expr, Fact, Sql, paired, sql, typed
+from carbon_ingest.compiler.fragments import NOTHING, Expr, Fact, Sql, paired, sql, typed
 from carbon_ingest.compiler.nodes import Fields, Node, words
-from carbon_ingest.compiler.ordering import NOTHING
 from carbon_ingest.compiler.refusals import failed, unsupported
 from carbon_ingest.compiler.resolution import Call
 from carbon_ingest.compiler.scopes import Scope, Use

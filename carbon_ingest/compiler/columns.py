@@ -17,11 +17,11 @@ from carbon_ingest.compiler.fragments import (
     typed,
 )
 from carbon_ingest.compiler.refusals import failed
-from carbon_ingest.compiler.types import MOST_DIGITS, NAMED, TEXT, Type
+from carbon_ingest.compiler.types import NAMED, TEXT, Type
 from carbon_ingest.compiler.values import intervals
 from carbon_ingest.compiler.values.numerics import SIGNIFICANT_DIGITS
-from carbon_ingest.model.names import quote
-from carbon_ingest.model.relation import Column, OriginColumn, decimal_digits
+from carbon_ingest.model.names import always_quoted, quote
+from carbon_ingest.model.relation import MAX_DIGITS, Column, OriginColumn, decimal_digits, declared_digits
 
 _ICEBERG = {
     "bool": "boolean",
@@ -90,13 +90,9 @@ def warehouse_name(table: int, position: int) -> str:
     return f"t{table}_{position}"
 
 
-def origin_name(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
-
-
 def value_of(table: int, position: int, column: Column) -> Expr:
     kind, used = type_of(column), TableColumn(table, column.name)
-    names = warehouse_name(table, position), f"t{table}.{origin_name(column.name)}"
+    names = warehouse_name(table, position), f"t{table}.{always_quoted(column.name)}"
     stored = Expr(*names, frozenset([used]), type=kind, column=used)
     return replace(stored, warehouse=_loaded(stored).warehouse)
 
@@ -106,7 +102,7 @@ def column_of(name: str, kind: Type) -> Column:
     element = TEXT if kind.name == "record" or kind.scalar.name in ("record", "unknown") else kind.scalar
     stored, modifier, size = _ICEBERG.get(element.name, "string"), -1, ""
     if element.digits:
-        precision, scale = element.digits if element.scale == "declared" else (MOST_DIGITS, element.digits[1])
+        precision, scale = element.digits if element.scale == "declared" else (MAX_DIGITS, element.digits[1])
         stored = f"decimal({precision},{scale})"
         modifier = (precision << 16 | scale) + 4 if element.has_fixed_scale else -1
         size = f"({precision},{scale})" if element.scale == "declared" and element.name == "numeric" else ""
@@ -178,11 +174,10 @@ def assigned(value: Expr, column: Column) -> Expr:
     value, element = casts.converted(value, target, casts.Where.ASSIGNMENT), target.scalar
     if element.name != "numeric":
         return casts.limited(value, target, where=casts.Where.ASSIGNMENT)
-    modifier = column.origin.modifier - 4
     if element.digits and element.scale == "declared":
         return casts.limited(value, target, element.digits)
-    if not element.digits and modifier >= 0:
-        return casts.limited(value, target, (modifier >> 16, ((modifier & 0x7FF) ^ 1024) - 1024))
+    if not element.digits and (declared := declared_digits(column.origin)):
+        return casts.limited(value, target, declared)
 
     def held(number: Expr) -> Expr:
         if not element.digits:

@@ -20,6 +20,7 @@ from carbon_ingest.compiler.types import (
     TEXT,
     Type,
 )
+from carbon_ingest.model.relation import MAX_DIGITS
 
 PREFERRED = ("text", "float8", "timestamptz", "inet", "interval", "bool")
 
@@ -64,12 +65,7 @@ def shared_type(values: Sequence[Expr], *, is_exact: bool) -> Type:
     kinds = [value.type for value in values if value.value is not None] or [values[0].type]
     kind = _holding_type(kinds)
     digits = kind.scalar.digits if kind.scalar.name == "numeric" else None
-    if (
-        is_exact
-        and digits
-        and len(set(kinds)) > 1
-        and (kind.scalar.scale == "varying" or digits[0] == types.MOST_DIGITS)
-    ):
+    if is_exact and digits and len(set(kinds)) > 1 and (kind.scalar.scale == "varying" or digits[0] == MAX_DIGITS):
         long = replace(NUMERIC, is_rounded=kind.scalar.is_rounded)
         return types.array_of(long) if kind.element else long
     return kind

@@ -8,11 +8,13 @@ from functools import partial
 from typing import Any
 
 from carbon_ingest.compiler import types
-from carbon_ingest.compiler.fragments import Expr, Fact, text_literal
+from carbon_ingest.compiler.fragments import Expr, Fact
 from carbon_ingest.compiler.refusals import invalid, unsupported
-from carbon_ingest.compiler.types import FLOAT_BITS, INTEGER_BITS, MOST_DIGITS, STRINGS, Type
+from carbon_ingest.compiler.types import FLOAT_BITS, INTEGER_BITS, STRINGS, Type
 from carbon_ingest.compiler.values import calendar, containers, intervals, jsons, moments, networks, numerics, scalars
 from carbon_ingest.compiler.values.ranges import RANGE_TYPES
+from carbon_ingest.model import names
+from carbon_ingest.model.relation import MAX_DIGITS
 
 _READERS: dict[str, Callable[[str], Any]] = {
     **dict.fromkeys(STRINGS, str),
@@ -79,7 +81,7 @@ def _numeric_type(values: list[Decimal]) -> Type:
     if len(scales) > 1 or not all(value.is_finite() for value in values):
         return types.NUMERIC
     precision = max(max(map(numerics.whole_digits, values), default=0), 1) + max(scales)
-    return types.decimal(precision, max(scales)) if precision <= MOST_DIGITS else types.NUMERIC
+    return types.decimal(precision, max(scales)) if precision <= MAX_DIGITS else types.NUMERIC
 
 
 def constant(kind: Type, value: Any) -> Expr:
@@ -110,8 +112,8 @@ def _for_origin(kind: Type, value: Any) -> str:
         return f"{value}::int4" if value >= 0 else f"({value})::int4"
     if kind.element:
         elements = [None if item is None else _text(kind.element, item) for item in value]
-        return f"{text_literal(containers.array_text(elements))}::{kind.at_origin}"
-    return f"{text_literal(_text(kind, value))}::{kind.at_origin}"
+        return f"{names.literal(containers.array_text(elements))}::{kind.at_origin}"
+    return f"{names.literal(_text(kind, value))}::{kind.at_origin}"
 
 
 def _for_warehouse(kind: Type, value: Any) -> str:
@@ -126,5 +128,5 @@ def _for_warehouse(kind: Type, value: Any) -> str:
     elif kind.name == "bytea":
         text = f"unhex('{value.hex()}')"
     else:
-        text = text_literal(_text(kind, value))
+        text = names.literal(_text(kind, value))
     return f"CAST({text} AS {kind.held_as})"

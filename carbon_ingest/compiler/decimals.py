@@ -23,17 +23,18 @@ from carbon_ingest.compiler.fragments import (
     reusing,
     typed,
 )
-from carbon_ingest.compiler.types import INT4, MOST_DIGITS, NUMERIC, Type, array_of, decimal
+from carbon_ingest.compiler.types import INT4, NUMERIC, Type, array_of, decimal
 from carbon_ingest.compiler.values import numerics
 from carbon_ingest.model.engine import TOO_LARGE
+from carbon_ingest.model.relation import MAX_DIGITS, ROOMY_SCALE
 
-ROOMY_SCALE, QUOTIENT_SCALE = 18, 24
-QUOTIENT = decimal(MOST_DIGITS, QUOTIENT_SCALE, "varying", is_rounded=True)
+QUOTIENT_SCALE = 24
+QUOTIENT = decimal(MAX_DIGITS, QUOTIENT_SCALE, "varying", is_rounded=True)
 
 _LARGEST_PRODUCT_SCALE = 26
 _SHORT_SCALE = 6
 _INT64_DIGITS = 18
-_POWERS = f"CAST([{', '.join(str(10**power) for power in range(MOST_DIGITS))}] AS HUGEINT[])"
+_POWERS = f"CAST([{', '.join(str(10**power) for power in range(MAX_DIGITS))}] AS HUGEINT[])"
 
 
 class NeedsExactScale(Exception):
@@ -171,7 +172,7 @@ def multiply(left: Expr, right: Expr) -> Expr:
 
 def _roomy_product(left: Expr, right: Expr) -> Expr:
     """Of two bare numerics, whose values seldom use all of their scale."""
-    kind = decimal(MOST_DIGITS, ROOMY_SCALE, "varying")
+    kind = decimal(MAX_DIGITS, ROOMY_SCALE, "varying")
 
     def build(first: Expr, second: Expr, are_unchanged: str) -> Expr:
         quick, slow = held_as(kind, _product(first, second)), fitted(_in_python(numerics.multiply, left, right), kind)
@@ -229,7 +230,7 @@ def _to_digits(name: str, function: Callable[..., Decimal], value: Expr, digits:
     """round, trunc, ceil and floor."""
     places = 0 if digits is None else digits.value
     whole, scale = digits_of(value)
-    if _needs_python(value) or not isinstance(places, int) or not -MOST_DIGITS < places <= _LARGEST_PRODUCT_SCALE:
+    if _needs_python(value) or not isinstance(places, int) or not -MAX_DIGITS < places <= _LARGEST_PRODUCT_SCALE:
         return in_python(function, NUMERIC, value, *([digits] if digits else []))
     kind = decimal(whole + 1 + max(places, 0), max(places, 0))
     if places >= scale:
@@ -249,7 +250,7 @@ def rounded_to_decimal(made: Expr, value: Expr, digits: Expr | None = None) -> E
     places = digits.value if digits else 0
     if not made.type.is_long_numeric or value.type.has_fixed_scale or places not in range(ROOMY_SCALE):
         return made
-    kind = decimal(MOST_DIGITS, places)
+    kind = decimal(MAX_DIGITS, places)
     template = f"coalesce(TRY_CAST($0 AS {kind.held_as}), CASE WHEN $0 IS NOT NULL THEN {fail(TOO_LARGE)} END)"
     return filled(kind, template, value)
 
@@ -264,7 +265,7 @@ def unary(template: str, function: Callable[[Decimal], Decimal], value: Expr) ->
 def declared(value: Expr, precision: int, scale: int) -> Expr:
     """The cast to numeric(precision, scale)."""
     whole, held_scale = max(precision - scale, 0), max(scale, 0)
-    if whole + held_scale > MOST_DIGITS:
+    if whole + held_scale > MAX_DIGITS:
         kind = replace(NUMERIC, scale="declared")
         return typed(
             kind, printed(in_python(partial(numerics.as_declared, precision=precision, digits=scale), kind, value))
@@ -272,7 +273,7 @@ def declared(value: Expr, precision: int, scale: int) -> Expr:
     kind = decimal(whole + held_scale, held_scale, "declared")
 
     def checked(number: Decimal) -> Decimal:
-        return numerics.fitted(numerics.as_declared(number, precision, scale), MOST_DIGITS, held_scale, False)
+        return numerics.fitted(numerics.as_declared(number, precision, scale), MAX_DIGITS, held_scale, False)
 
     if value.is_constant or not 0 <= scale <= precision:
         return in_python(checked, kind, value)

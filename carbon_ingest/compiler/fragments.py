@@ -10,6 +10,7 @@ from typing import Any
 
 from carbon_ingest.compiler.refusals import too_deep
 from carbon_ingest.compiler.types import Type, array_of
+from carbon_ingest.model import names
 from carbon_ingest.model.engine import FAILURE_MARK
 from carbon_ingest.model.relation import Comparison
 
@@ -73,6 +74,9 @@ class Expr(Sql):
         return self.value is not NOT_CONSTANT
 
 
+NOTHING = Sql("", "")
+
+
 def joined(parts: Iterable[Sql], separator: str = ", ") -> Sql:
     listed = list(parts)
     warehouse, origin = separator.join(p.warehouse for p in listed), separator.join(p.origin for p in listed)
@@ -109,16 +113,12 @@ def held_as(kind: Type, value: Sql) -> Expr:
     return typed(kind, paired(t"CAST({value} AS {kind.held_as})", value))
 
 
-def text_literal(text: str) -> str:
-    return "'" + text.replace("'", "''") + "'"
-
-
 def fail(cause: str) -> str:
     """DuckDB's SQL for ending the query with this message: a cast that cannot succeed.
 
     Its own error() is volatile, which stops the optimizer from moving filters and can turn a join into a cross product.
     """
-    return f"(CASE WHEN CAST({text_literal(FAILURE_MARK + cause)} AS BOOLEAN) THEN NULL END)"
+    return f"(CASE WHEN CAST({names.literal(FAILURE_MARK + cause)} AS BOOLEAN) THEN NULL END)"
 
 
 def _variable() -> str:

@@ -6,13 +6,13 @@ from decimal import Decimal
 from carbon_ingest.compiler import casts, common_types, types
 from carbon_ingest.compiler.comparisons import key_of
 from carbon_ingest.compiler.constants import constant_as
-from carbon_ingest.compiler.fragments import Expr, Sql, sql
+from carbon_ingest.compiler.fragments import NOTHING, Expr, Sql, sql
 from carbon_ingest.compiler.nodes import Fields, Node, words
 from carbon_ingest.compiler.refusals import failed, unsupported
 from carbon_ingest.compiler.scopes import Scope
 from carbon_ingest.model.names import quote
+from carbon_ingest.model.relation import MAX_DIGITS
 
-NOTHING = Sql("", "")
 ASCENDING: Node = {"SortBy": {"sortby_dir": "SORTBY_ASC", "sortby_nulls": "SORTBY_NULLS_DEFAULT"}}
 
 # The bits of a frame's options, as PostgreSQL's parser sets them.
@@ -111,7 +111,7 @@ def window_of(scope: Scope, written: Fields, named: Mapping[str, Fields], placed
             wider = {"date": "timestamp", "float4": "float8"} | dict.fromkeys(types.INTEGER_BITS, "numeric")
             order = [casts.converted(order[0], types.Type(wider.get(order[0].type.name, order[0].type.name)))]
             if order[0].type.digits:
-                roomy = constant_as(types.decimal(types.MOST_DIGITS, order[0].type.digits[1]), Decimal(0))
+                roomy = constant_as(types.decimal(MAX_DIGITS, order[0].type.digits[1]), Decimal(0))
                 numbers = [casts.converted(value, types.NUMERIC) for value in (order[0], *offsets.values())]
                 order[0], *held, _ = common_types.held_alike([*numbers, roomy], is_exact=False)
                 offsets = dict(zip(offsets, held, strict=True))

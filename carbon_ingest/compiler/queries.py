@@ -5,9 +5,8 @@ from dataclasses import replace
 
 from carbon_ingest.compiler import casts, common_types, selects
 from carbon_ingest.compiler.comparisons import NOT_DISTINCT, all_of, compare, is_own_key
-from carbon_ingest.compiler.fragments import Expr, Fact, Sql, paired, sql
+from carbon_ingest.compiler.fragments import NOTHING, Expr, Fact, Sql, paired, sql
 from carbon_ingest.compiler.nodes import Fields, items, walk, words
-from carbon_ingest.compiler.ordering import NOTHING
 from carbon_ingest.compiler.refusals import failed, unsupported
 from carbon_ingest.compiler.scopes import Named, Relation, Scope, Use, outputs
 

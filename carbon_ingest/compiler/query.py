@@ -15,6 +15,7 @@ from carbon_ingest.compiler.scopes import Compilation, Scope, Table, outputs
 from carbon_ingest.compiler.values import moments
 from carbon_ingest.errors import CarbonError
 from carbon_ingest.model.engine import PythonFunction
+from carbon_ingest.model.names import always_quoted
 from carbon_ingest.model.relation import Column, Comparison
 
 
@@ -161,7 +162,7 @@ class BoundQuery:
         conditions = self._compilation.conditions.get(index, [])
         sent = [condition for condition in conditions if filtered and _can_be_sent(condition, is_utf8)]
         limit = self._compilation.limits.get(index) if sent == conditions else None
-        names = ", ".join(columns.origin_name(column.name) for column in self.columns(index).values())
+        names = ", ".join(always_quoted(column.name) for column in self.columns(index).values())
         where = selects.clause("WHERE", sent, " AND ").origin
         return f"SELECT {names} FROM ({source}) AS t{index}{where}{'' if limit is None else f' LIMIT {limit}'}"
 

@@ -6,9 +6,8 @@ from dataclasses import replace
 from carbon_ingest.compiler import casts, grouping, ordering, predicates, sources
 from carbon_ingest.compiler.comparisons import is_own_key, key_of
 from carbon_ingest.compiler.expressions import expanded
-from carbon_ingest.compiler.fragments import Expr, Fact, Sql, joined, paired, sql, typed
+from carbon_ingest.compiler.fragments import NOTHING, Expr, Fact, Sql, joined, paired, sql, typed
 from carbon_ingest.compiler.nodes import Fields, Node, is_star, output_name, whole_number, words
-from carbon_ingest.compiler.ordering import NOTHING
 from carbon_ingest.compiler.refusals import failed, unsupported
 from carbon_ingest.compiler.scopes import GROUPS, Compilation, Named, Relation, Scope, Use, outputs
 from carbon_ingest.compiler.types import INT8

@@ -5,8 +5,8 @@ from typing import Literal
 
 from carbon_ingest.compiler.refusals import unsupported
 from carbon_ingest.compiler.values.ranges import RANGE_TYPES
+from carbon_ingest.model.relation import MAX_DIGITS
 
-MOST_DIGITS = 38
 INTEGER_BITS = {"int2": 16, "int4": 32, "int8": 64}
 FLOAT_BITS = {"float4": 32, "float8": 64}
 NUMBERS = (*INTEGER_BITS, "numeric", *FLOAT_BITS)
@@ -121,7 +121,7 @@ def array_of(element: Type) -> Type:
 
 
 def decimal(precision: int, digits: int, scale: Scale = "fixed", *, is_rounded: bool = False) -> Type:
-    return Type("numeric", digits=(min(max(precision, 1), MOST_DIGITS), digits), scale=scale, is_rounded=is_rounded)
+    return Type("numeric", digits=(min(max(precision, 1), MAX_DIGITS), digits), scale=scale, is_rounded=is_rounded)
 
 
 def named(name: str) -> Type:

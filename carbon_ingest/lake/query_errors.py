@@ -2,7 +2,8 @@
 
 import re
 
-from carbon_ingest.errors import CarbonError, RefusedError, UnrepresentableError, UsageError
+from carbon_ingest.compiler.refusals import does_not_fit, failed, too_deep
+from carbon_ingest.errors import CarbonError, RefusedError
 from carbon_ingest.model.engine import FAILURE_MARK, MORE_THAN_ONE_ROW, TOO_LARGE
 
 _CAUSES = {
@@ -30,13 +31,11 @@ def query_error(error: Exception) -> CarbonError:
             r"(Overflow|Could not cast|Could not convert string|Casting value).*(DECIMAL|HUGEINT|INT128)", said
         )
     ):
-        return UnrepresentableError(
-            f"The query failed: {TOO_LARGE}.", "Round it, or cast it to numeric(p, s) or to text."
-        )
+        return does_not_fit("its 38 digits")
     if ours:
-        return RefusedError(f"The query failed: {ours[1]}.")
+        return failed(ours[1])
     if "expression depth" in said.lower():
-        return UsageError("The query nests too deeply.", "Simplify it.")
+        return too_deep()
     if kind.endswith(("Binder", "Not implemented", "Parser")):
         return RefusedError(
             "The query has a form that is not supported in the warehouse.",

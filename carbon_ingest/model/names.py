@@ -24,6 +24,10 @@ def quote(name: str) -> str:
     """The name as one would type it in a statement."""
     if re.fullmatch(r"[a-z_][a-z0-9_]*", name) and name not in _RESERVED:
         return name
+    return always_quoted(name)
+
+
+def always_quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 

@@ -12,6 +12,12 @@ from carbon_ingest.errors import RefusedError
 from carbon_ingest.model.copy import Policy
 from carbon_ingest.model.value import Value
 
+MAX_DIGITS = 38
+"""Of an Iceberg decimal."""
+
+ROOMY_SCALE = 18
+"""The scale that a bare numeric is first given."""
+
 ROW_ID = "carbon row"
 """A column that only MERGE, UPDATE and DELETE see: where a row is stored."""
 
@@ -194,6 +200,12 @@ def decimal_digits(type_name: str) -> tuple[int, int] | None:
     """Precision and scale, if it is an Iceberg decimal."""
     match = re.fullmatch(r"decimal\((\d+), ?(\d+)\)", type_name)
     return (int(match[1]), int(match[2])) if match else None
+
+
+def declared_digits(column: OriginColumn) -> tuple[int, int] | None:
+    """The precision and scale in a numeric's modifier. The scale can be negative. None for a bare numeric."""
+    packed = column.modifier - 4
+    return (packed >> 16, ((packed & 0x7FF) ^ 1024) - 1024) if packed >= 0 else None
 
 
 def widens(old: str, new: str) -> bool:

@@ -11,12 +11,11 @@ import pyarrow.compute as pc
 
 from carbon_ingest.compiler import types
 from carbon_ingest.compiler.columns import column_of
-from carbon_ingest.compiler.decimals import QUOTIENT_SCALE, ROOMY_SCALE
-from carbon_ingest.compiler.types import MOST_DIGITS
+from carbon_ingest.compiler.decimals import QUOTIENT_SCALE
 from carbon_ingest.compiler.values.numerics import SIGNIFICANT_DIGITS
 from carbon_ingest.errors import StorageError
 from carbon_ingest.model.arrow import arrow_schema
-from carbon_ingest.model.relation import Column, decimal_digits
+from carbon_ingest.model.relation import MAX_DIGITS, ROOMY_SCALE, Column, decimal_digits
 
 
 @dataclass
@@ -37,15 +36,15 @@ class _Digits:
             first_place = pc.if_else(pc.equal(whole, 0), pc.add(zeros, 1), pc.subtract(1, whole))
             fraction = pc.min_element_wise(fraction, pc.add(first_place, SIGNIFICANT_DIGITS))
         is_finite = not pc.any(pc.match_substring_regex(texts, "[NI]")).as_py()
-        self.whole = max(self.whole, (pc.max(whole).as_py() or 0) if is_finite else MOST_DIGITS + 1)
+        self.whole = max(self.whole, (pc.max(whole).as_py() or 0) if is_finite else MAX_DIGITS + 1)
         self.fraction = max(self.fraction, pc.max(fraction).as_py() or 0)
 
     def column(self, text: Column) -> Column:
         """The usual scale if it will do. A column that no decimal can hold stays exact text, as it does in a copy."""
-        if self.whole + self.fraction > MOST_DIGITS:
+        if self.whole + self.fraction > MAX_DIGITS:
             return text
         usual = QUOTIENT_SCALE if self.may_round else ROOMY_SCALE
-        kind = types.decimal(MOST_DIGITS, min(max(usual, self.fraction), MOST_DIGITS - self.whole), "trimmed")
+        kind = types.decimal(MAX_DIGITS, min(max(usual, self.fraction), MAX_DIGITS - self.whole), "trimmed")
         return column_of(text.name, types.array_of(kind) if text.is_list else kind)
 
 
@@ -55,7 +54,7 @@ def _as_decimals(texts: pa.Array, kind: pa.DataType) -> pa.Array:
             texts.offsets, _as_decimals(texts.values, kind.value_type), kind, mask=texts.is_null()
         )
     cut = pc.replace_substring_regex(texts, rf"(\.\d{{{kind.scale + 1}}})\d+", r"\1")
-    return pc.round(cut.cast(pa.decimal256(MOST_DIGITS + 2, kind.scale + 1)), kind.scale, "half_towards_infinity").cast(
+    return pc.round(cut.cast(pa.decimal256(MAX_DIGITS + 2, kind.scale + 1)), kind.scale, "half_towards_infinity").cast(
         kind
     )
 

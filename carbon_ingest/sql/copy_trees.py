@@ -52,9 +52,9 @@ def parse_tree(text: str) -> exp.Expr:
     return tree
 
 
-def to_sql(tree: exp.Expr, dialect: str = "postgres") -> str:
+def to_sql(tree: exp.Expr) -> str:
     try:
-        return tree.sql(dialect, unsupported_level=ErrorLevel.RAISE)
+        return tree.sql("postgres", unsupported_level=ErrorLevel.RAISE)
     except SqlglotError as error:
         raise RefusedError(f"The query uses something that is not supported: {error}.") from None
     except RecursionError:

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from carbon_ingest.compiler.columns import origin_name, type_of
+from carbon_ingest.compiler.columns import type_of
 from carbon_ingest.compiler.nodes import Node, walk
 from carbon_ingest.compiler.query import Query, Reference
 from carbon_ingest.errors import UsageError
-from carbon_ingest.model.names import literal
+from carbon_ingest.model.names import always_quoted, literal
 from carbon_ingest.model.relation import ROW_INDEX, Column
 from carbon_ingest.sql.lexicon import split
 from carbon_ingest.sql.trees import ParsedSql
@@ -46,7 +46,7 @@ def _column(name: str) -> Node:
 
 def _compared(column: Column) -> str:
     """An origin is sent its own types as text, and so can order them only as that."""
-    return origin_name(column.name) + "::text" * (type_of(column).name in ("enum", "citext", "other"))
+    return always_quoted(column.name) + "::text" * (type_of(column).name in ("enum", "citext", "other"))
 
 
 def _following(by: Sequence[Column], after: Sequence[str]) -> str:
@@ -62,8 +62,8 @@ def _order(by: Sequence[Column]) -> str:
 
 def query_of(reference: Reference, wanted: Slice, number_by: Sequence[Column] | None = None) -> Query:
     """With `number_by` the table has no ROW_INDEX of its own, and its rows are numbered in that order."""
-    alias = origin_name(reference.name[-1])
-    number = f"row_number() OVER ({_order(number_by or ())}) - 1 AS {origin_name(ROW_INDEX)}"
+    alias = always_quoted(reference.name[-1])
+    number = f"row_number() OVER ({_order(number_by or ())}) - 1 AS {always_quoted(ROW_INDEX)}"
     source = alias if number_by is None else f"(SELECT *, {number} FROM t) AS {alias}"
     where = f"WHERE {_following(wanted.by, wanted.after)}" if wanted.after else ""
     # A snapshot streams in the order of its own numbers, and sorting would read all of it.

@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable
 from datetime import datetime
 from typing import Any, get_args
-from zoneinfo import available_timezones
 
+from carbon_ingest.compiler.values.zones import iana_names
 from carbon_ingest.errors import UsageError
 from carbon_ingest.model import odrl
 from carbon_ingest.model.access import GRANTABLE, SECURABLE_KINDS, Kind, Privilege
@@ -118,7 +118,7 @@ def schedule(cursor: Cursor) -> Schedule:
         )
     if cursor.accept("AT"):
         _phrase(cursor, ("TIME ZONE",))
-        zones = {zone.lower(): zone for zone in available_timezones()}
+        zones = iana_names()
         asked = string(cursor)
         if asked.lower() not in zones:
             raise UsageError(f"The schedule at {where} has an unknown time zone.", suggestion(asked, zones.values()))

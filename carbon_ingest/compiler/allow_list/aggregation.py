@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from carbon_ingest.compiler.comparisons import is_own_key, key_of
 from carbon_ingest.compiler.fragments import (
+    NOTHING,
     Expr,
     Sql,
     filled,
@@ -19,8 +20,6 @@ from carbon_ingest.compiler.types import (
     array_of,
 )
 
-_NOTHING = Sql("", "")
-
 
 @dataclass(frozen=True)
 class Aggregation:
@@ -29,7 +28,7 @@ class Aggregation:
     finish: Callable[[Type, Sql], Expr]
     """Adds the call's FILTER and OVER to one of DuckDB's functions, and gives the value of that."""
     is_distinct: bool = False
-    order: Sql = _NOTHING
+    order: Sql = NOTHING
     is_descending: bool = False
     """Of the one expression in WITHIN GROUP."""
     is_exact: bool = False

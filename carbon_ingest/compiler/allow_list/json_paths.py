@@ -9,9 +9,10 @@ from dataclasses import replace
 
 from carbon_ingest.compiler.callbacks import in_python
 from carbon_ingest.compiler.constants import constant
-from carbon_ingest.compiler.fragments import Expr, filled, reusing, text_literal
+from carbon_ingest.compiler.fragments import Expr, filled, reusing
 from carbon_ingest.compiler.types import BOOL, INT4, TEXT, Type
 from carbon_ingest.compiler.values import jsons
+from carbon_ingest.model import names
 
 Steps = tuple[str | int, ...]
 
@@ -37,7 +38,7 @@ def _steps(operand: Expr) -> Sequence[object]:
 
 
 def _is_single(key: str) -> str:
-    quoted = text_literal(jsons.quoted(key))
+    quoted = names.literal(jsons.quoted(key))
     return f"strlen($0) - strlen(replace($0, {quoted}, '')) <= {len(jsons.quoted(key).encode())}"
 
 
@@ -68,7 +69,7 @@ def text(function: Callable[..., str | None], document: Expr, operand: Expr) -> 
     alike = ("NULL", "VARCHAR", "BOOLEAN", "UBIGINT")
     cases = " ".join(f"WHEN '{name}' THEN json_extract_string($0, $1)" for name in alike)
     if located[1] and isinstance(key := located[1][-1], str):
-        digits = text_literal(rf'"{key}"\s*:\s*([-+.0-9eE]+)')
+        digits = names.literal(rf'"{key}"\s*:\s*([-+.0-9eE]+)')
         cases += f" WHEN 'DOUBLE' THEN CASE WHEN {_is_single(key)} THEN regexp_extract($0, {digits}, 1) ELSE $2 END"
     return _at(TEXT, located, cases, lambda found: in_python(jsons.unquoted, TEXT, found))
 

@@ -12,8 +12,9 @@ from carbon_ingest.compiler.allow_list.entry import Entry, Python, entries
 from carbon_ingest.compiler.callbacks import in_python
 from carbon_ingest.compiler.fragments import Expr, fail, filled, held_as, typed
 from carbon_ingest.compiler.refusals import failed
-from carbon_ingest.compiler.types import FLOAT_BITS, INT4, INTEGER_BITS, MOST_DIGITS, NUMERIC, Type
+from carbon_ingest.compiler.types import FLOAT_BITS, INT4, INTEGER_BITS, NUMERIC, Type
 from carbon_ingest.compiler.values import numerics, scalars
+from carbon_ingest.model.relation import MAX_DIGITS
 
 INTEGERS, FLOATS = tuple(INTEGER_BITS), tuple(FLOAT_BITS)
 OVERFLOW, UNDERFLOW = fail("a float overflows"), fail("a float underflows")
@@ -90,7 +91,7 @@ def check_series(length: Decimal | int) -> None:
 
 
 def _money(symbol: str, left: Expr, right: Expr) -> Expr:
-    kind = Type("money", digits=(MOST_DIGITS, decimals.digits_of(left)[1]), scale="declared")
+    kind = Type("money", digits=(MAX_DIGITS, decimals.digits_of(left)[1]), scale="declared")
     return filled(kind, f"$0 {symbol} $1", held_as(kind, left), held_as(kind, right))
 
 

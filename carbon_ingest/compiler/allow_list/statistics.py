@@ -15,16 +15,9 @@ from carbon_ingest.compiler.fragments import (
     filled,
     held_as,
 )
-from carbon_ingest.compiler.types import (
-    FLOAT8,
-    INT8,
-    INTERVAL,
-    MOST_DIGITS,
-    NUMERIC,
-    TEXT,
-    decimal,
-)
+from carbon_ingest.compiler.types import FLOAT8, INT8, INTERVAL, NUMERIC, TEXT, decimal
 from carbon_ingest.compiler.values import intervals, numerics
+from carbon_ingest.model.relation import MAX_DIGITS
 
 _LONG_SCALE = 120
 
@@ -64,7 +57,7 @@ def _total(call: Aggregation, value: Expr) -> Expr:
         return _long_total(call, value)
     is_fixed = value.type.name != "numeric" or value.type.has_fixed_scale
     kind = decimal(
-        MOST_DIGITS, decimals.digits_of(value)[1], "fixed" if is_fixed else "varying", is_rounded=value.type.is_rounded
+        MAX_DIGITS, decimals.digits_of(value)[1], "fixed" if is_fixed else "varying", is_rounded=value.type.is_rounded
     )
     total = held_as(kind, call.of("sum", kind, value))
     return decimals.checked_total(total) if (value.type.digits or (0, 0))[0] > 26 else total
@@ -156,7 +149,7 @@ ENTRIES: list[Entry] = [
     *_aggregates(
         "sum(money) -> money",
         lambda call, value: call.of(
-            "sum", replace(value.type, digits=(MOST_DIGITS, decimals.digits_of(value)[1])), value
+            "sum", replace(value.type, digits=(MAX_DIGITS, decimals.digits_of(value)[1])), value
         ),
         is_sent=True,
     ),

@@ -10,6 +10,7 @@ import regex
 
 from carbon_ingest.compiler.refusals import failed, invalid, unsupported
 from carbon_ingest.compiler.values import scalars
+from carbon_ingest.model.names import always_quoted
 
 _FORMAT = re.compile(r"%(?:%|(?:([0-9]+)\$)?(-*)([0-9]*|\*)([sIL])|)")
 _WORDS = regex.compile(r"([\p{Alphabetic}\p{Nd}])([\p{Alphabetic}\p{Nd}]*)")
@@ -48,7 +49,7 @@ def normalized(text: str, form: str) -> str:
 
 def quote_name(name: str) -> str:
     is_plain = re.fullmatch("[a-z_][a-z0-9_]*", name) and name not in _KEYWORDS
-    return name if is_plain else '"' + name.replace('"', '""') + '"'
+    return name if is_plain else always_quoted(name)
 
 
 def quote_value(text: str | None) -> str:

@@ -38,7 +38,8 @@ _FIRST, _LAST, _CYCLE = days_of(2, 1, 1) * DAY, days_of(9000, 1, 1) * DAY, 146_0
 
 
 @cache
-def _names() -> dict[str, str]:
+def iana_names() -> dict[str, str]:
+    """By their lower-case spellings."""
     return {name.lower(): name for name in available_timezones()}
 
 
@@ -51,8 +52,8 @@ def find(name: str) -> int | ZoneInfo:
         # In POSIX's notation, positive hours are west.
         west = int(found[2]) * HOUR + int(found[3] or 0) * MINUTE + int(found[4] or 0) * SECOND
         return west if found[1] == "-" else -west
-    if folded in _names():
-        return ZoneInfo(_names()[folded])
+    if folded in iana_names():
+        return ZoneInfo(iana_names()[folded])
     raise RefusedError(
         "The query failed: a time zone is not known.", "Use a name such as 'Europe/Berlin'.", f"It was {name!r}."
     )

@@ -8,12 +8,9 @@ from psycopg import sql
 from carbon_ingest.errors import RefusedError
 from carbon_ingest.model.copy import Policy
 from carbon_ingest.model.names import quote
-from carbon_ingest.model.relation import Column, OriginColumn, decimal_digits
+from carbon_ingest.model.relation import MAX_DIGITS, ROOMY_SCALE, Column, OriginColumn, decimal_digits, declared_digits
 from carbon_ingest.origins.postgres import to_arrow
 from carbon_ingest.origins.postgres.to_arrow import DAY, DAYS_TO_2000
-
-MAX_DIGITS = 38
-ROOMY_SCALE = 18
 
 
 @dataclass(frozen=True)
@@ -113,10 +110,9 @@ def keep_widened(column: Column, previous: Column) -> Column:
 
 
 def _numeric(column: Column) -> Column:
-    modifier = column.origin.modifier - 4
-    if modifier < 0:
+    if not (declared := declared_digits(column.origin)):
         return column.but(type=f"decimal({MAX_DIGITS},{ROOMY_SCALE})", provisional=True, note="numeric has no limits")
-    precision, scale = modifier >> 16, ((modifier & 0x7FF) ^ 1024) - 1024
+    precision, scale = declared
     whole, scale = max(precision - scale, 0), max(scale, 0)
     if whole + scale > MAX_DIGITS:
         return _exact_text(column)

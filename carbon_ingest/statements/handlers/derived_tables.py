@@ -5,13 +5,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
-from carbon_ingest.compiler.columns import origin_name
 from carbon_ingest.compiler.query import Query
 from carbon_ingest.control import access, contracts, registry
 from carbon_ingest.errors import AlreadyExistsError, RefusedError
 from carbon_ingest.model.access import Privilege, Securable
 from carbon_ingest.model.item import CopyItem, Derivation, LiveItem, WritingProgram, WrittenItem
-from carbon_ingest.model.names import TableName
+from carbon_ingest.model.names import TableName, always_quoted
 from carbon_ingest.model.outcome import as_result
 from carbon_ingest.model.result import Result
 from carbon_ingest.query import derived_tables, inputs, requests
@@ -67,7 +66,7 @@ def prepare_create(session: Session, statement: s.CreateTableAs | s.CreateTableL
         )
     if isinstance(statement, s.CreateTableAs):
         return NewDerivedTable(session.table(statement.name), statement.query, statement)
-    no_rows = ParsedSql.of(f"SELECT * FROM {'.'.join(map(origin_name, statement.source))} LIMIT 0")
+    no_rows = ParsedSql.of(f"SELECT * FROM {'.'.join(map(always_quoted, statement.source))} LIMIT 0")
     return NewDerivedTable(session.table(statement.name), no_rows, statement)
 
 
